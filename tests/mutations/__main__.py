@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.mutations.rules import MUTATIONS, SIMULATION
+from tests.mutations.mutation import SIMULATION
+from tests.mutations.rules import MUTATIONS
 from tests.servers.common import CACHE
 
 ROOT = Path(__file__).parents[2]

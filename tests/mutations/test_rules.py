@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from streamlet import Job
-from tests.mutations.rules import MUTATIONS, SIMULATION
+from tests.mutations.mutation import SIMULATION
+from tests.mutations.rules import MUTATIONS
 from tests.support.connectors import Log, Output
 
 ROOT = Path(__file__).parents[2]

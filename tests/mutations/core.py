@@ -1,0 +1,249 @@
+"""The rules of the core."""
+
+from tests.mutations.mutation import Mutation
+
+_RAY = "tests/ray/test_workers.py::"
+_OWN = "tests/mutations/test_rules.py::"
+
+MUTATIONS = [
+    Mutation(
+        "checkpoint-zero",
+        "Checkpoint 0 is written before any record is read",
+        "streamlet/_runtime/restore.py",
+        "if manifest != stored:",
+        "if stored is None:\n"
+        "            publisher.newest = replace(manifest, number=-1)\n"
+        "        elif manifest != stored:",
+    ),
+    Mutation(
+        "pinned-start",
+        'Checkpoint 0 pins start_at="latest"',
+        "streamlet/_runtime/restore.py",
+        "known = steps.get(step.name)",
+        "known = steps.get(step.name) if start.number else None",
+    ),
+    Mutation(
+        "random-job-id",
+        "Each new directory gets a random job id",
+        "streamlet/_runtime/restore.py",
+        'job_id = f"{self.host.random.getrandbits(128):032x}"',
+        "job_id = job",
+        _OWN + "test_two_jobs_of_one_name_never_share_a_job_id",
+    ),
+    Mutation(
+        "emitted-position",
+        "A source saves the position of what it emitted, not of what it fetched",
+        "streamlet/_operators/source.py",
+        "head.chunk.details(head.emitted - 1).after",
+        "head.chunk.position",
+    ),
+    Mutation(
+        "emitted-end",
+        "A split's end travels in the same queue as its records",
+        "streamlet/_operators/fetcher.py",
+        "feed.queued += 1",
+        "feed.queued += 1; feed.ended = chunk.ended",
+    ),
+    Mutation(
+        "aligned-barriers",
+        "An input that has brought the barrier is not read until all have",
+        "streamlet/_runtime/channels.py",
+        "if channel in self._aligned or (element",
+        "if (element",
+    ),
+    Mutation(
+        "barrier-behind-retries",
+        "A step forwards a barrier only once its retries are settled",
+        "streamlet/_operators/operator.py",
+        "return [self._consume()]",
+        "return [self._consume(), self._barriers_while_retrying()]\n\n"
+        "    def _barriers_while_retrying(self):\n"
+        "        while True:\n"
+        "            waiting = getattr(self.input, '_elements', None)\n"
+        "            if self._retrying and waiting and isinstance(waiting[0], Barrier):\n"
+        "                yield from self._handle(self.input.take())\n"
+        "            yield WHEN_WOKEN",
+    ),
+    Mutation(
+        "barrier-behind-decoding",
+        "A source forwards a barrier only once its decoding is settled",
+        "streamlet/_operators/source.py",
+        "self._consume()]",
+        "self._consume(), self._control_while_retrying()]\n\n"
+        "    def _control_while_retrying(self):\n"
+        "        while True:\n"
+        "            if self._retrying and (element := self.input.take()):\n"
+        "                yield from self._handle(element)\n"
+        "            yield WHEN_WOKEN",
+    ),
+    Mutation(
+        "barrier-behind-calls",
+        "map_batch forwards a barrier only once its calls are settled",
+        "streamlet/_operators/map_batch.py",
+        "yield from until(lambda: not self._calls)",
+        "yield from ()",
+    ),
+    Mutation(
+        "letters-in-checkpoint",
+        "Dead letters are stored with the checkpoint that passes their records",
+        "streamlet/_operators/operator.py",
+        "snapshot.letters = self.decisions.take_letters()",
+        "snapshot.letters = getattr(self, 'held', [])\n"
+        "        self.held = self.decisions.take_letters()",
+    ),
+    Mutation(
+        "nothing-pending",
+        "A sink acknowledges only with nothing pending",
+        "streamlet/_operators/sink.py",
+        "if self._pending == 0:\n                break",
+        "break",
+    ),
+    Mutation(
+        "no-async-error",
+        "A sink acknowledges only with no error from its client",
+        "streamlet/_operators/sink.py",
+        "self._writer.poll()",
+        "with __import__('contextlib').suppress(Exception): self._writer.poll()",
+    ),
+    Mutation(
+        "failed-stays-pending",
+        "A failed send stays pending until the handler settles it",
+        "streamlet/_operators/sink.py",
+        "if self._pending == 0:\n                break",
+        "if self._pending == len(self._retries):\n                break",
+    ),
+    Mutation(
+        "sticky-failure",
+        "No later batch, end or stop checkpoints past a failure",
+        "streamlet/_operators/decisions.py",
+        "raise self._job_failure(failure, decision) from error",
+        "log.error('%s', self._job_failure(failure, decision))",
+    ),
+    Mutation(
+        "read-back",
+        "A write that reported failure is read back",
+        "streamlet/_store/ownership.py",
+        "if changed == head and self._owns(replace(head, released=False)):",
+        "if False:",
+    ),
+    Mutation(
+        "keep-files",
+        "A write that reported failure keeps its files",
+        "streamlet/_store/ownership.py",
+        "return self._change(with_manifest, may=self._owns)",
+        "try:\n"
+        "            return self._change(with_manifest, may=self._owns)\n"
+        "        except TransientError:\n"
+        "            self.store.delete(manifest_file)\n"
+        "            raise",
+    ),
+    Mutation(
+        "only-owner-publishes",
+        "Only the owner changes the head",
+        "streamlet/_store/ownership.py",
+        "return self._change(with_manifest, may=self._owns)",
+        "return self._change(with_manifest, may=bool)",
+    ),
+    Mutation(
+        "new-token",
+        "Every start and restart takes a new owner token",
+        "streamlet/_runtime/tenure.py",
+        "self._attempts += 1",
+        "self._attempts = 1",
+    ),
+    Mutation(
+        "stale-messages",
+        "Messages from an earlier start are ignored",
+        "streamlet/_runtime/mailbox.py",
+        "if envelope.owner == self._owner:",
+        "if True:",
+    ),
+    Mutation(
+        "parents-first",
+        "A child split starts once a checkpoint holds the end of all its parents",
+        "streamlet/_runtime/lineage.py",
+        "return all(parent is None or parent.ended for parent in parents)",
+        "return any(p is None or p.ended for p in parents) or not self.splits[split].parents",
+    ),
+    Mutation(
+        "later-records-wait",
+        "Later records stay out of a transaction until it commits",
+        "streamlet/_operators/sink.py",
+        "yield from until(lambda: self._env.completed >= barrier.number)",
+        "while self._env.completed < barrier.number:\n"
+        "                element = self.input.take()\n"
+        "                yield from self._handle(element) if element else [WHEN_WOKEN]",
+    ),
+    Mutation(
+        "commit-after-checkpoint",
+        "A writer commits only once the checkpoint is complete",
+        "streamlet/_operators/sink.py",
+        "yield from until(lambda: self._env.completed >= barrier.number)",
+        "pass",
+    ),
+    Mutation(
+        "wait-for-commits",
+        "The next checkpoint, and a clean exit, wait for every commit",
+        "streamlet/_runtime/coordinator.py",
+        "yield from until(lambda: len(self._committed) == len(self._workers))",
+        "pass",
+    ),
+    Mutation(
+        "remember-workers",
+        "A checkpoint remembers every writer that was ever opened",
+        "streamlet/_runtime/restore.py",
+        "max(start.workers_ever, self.options.parallelism)",
+        "self.options.parallelism",
+    ),
+    Mutation(
+        "ownership-is-read",
+        "Confirming ownership reads the head",
+        "streamlet/_runtime/restore.py",
+        "publisher.owner.confirm()",
+        "pass",
+    ),
+    Mutation(
+        "finish-is-not-kept",
+        "A job that restarts during its last checkpoint reads to the end again",
+        "streamlet/_runtime/coordinator.py",
+        "finished = self._is_finished()",
+        "finished = self._monitor.finished = self._monitor.finished or self._is_finished()",
+    ),
+    Mutation(
+        "drain-waits-for-start",
+        "A drain that comes during the start still fires the restored windows",
+        "streamlet/_deploy/supervisor.py",
+        "not requests.drain or monitor.has_run or self._signals",
+        "True",
+    ),
+    Mutation(
+        "restored-watermark",
+        "A restored watermark is sent to the workers, though it has not moved",
+        "streamlet/_runtime/timekeeper.py",
+        "self._sent: dict[str, Watermark] = {}",
+        "self._sent = {name: s.time.watermark for name, s in self._sources.items()}",
+    ),
+    Mutation(
+        "slow-branch",
+        "An idle input holds time back if it shares a source with an active one",
+        "streamlet/_runtime/channels.py",
+        "time = slowest_of(active) if active else",
+        "time = min(m.time for m in marks.values() if m.active) if active else",
+    ),
+    Mutation(
+        "ray-whole-stream",
+        "A message that is cut to suit Ray's calls arrives whole",
+        "streamlet/_deploy/ray/streams.py",
+        "del self._queued[:most_bytes]",
+        "del self._queued[:]",
+        _RAY + "test_records_of_any_size_cross_nodes_whole_and_in_order",
+    ),
+    Mutation(
+        "ray-lost-actor",
+        "A lost actor restarts the job",
+        "streamlet/_deploy/ray/faults.py",
+        "return isinstance(error, RayError) and not is_ours",
+        "return False",
+        _RAY + "test_a_killed_actor_restarts_the_job_and_a_signal_stops_it",
+    ),
+]
