@@ -107,7 +107,76 @@ def _install(folder):
     subprocess.run(["mvn", "--batch-mode", "--quiet", goal, *options], cwd=folder, check=True)
 
 
-class KafkaBroker:
+class KafkaNode:
+    """One Kafka process. Its settings and data outlive `kill` and `launch`."""
+
+    def __init__(self, folder, settings, jvm_options=QUICK_START):
+        require("java", "mvn")
+        self.folder = Path(folder)
+        self._libs = installed(f"kafka-{VERSION}", _install) / "libs"
+        self._settings = {"log.dirs": self.folder / "data", **settings}
+        self._jvm_options = jvm_options
+        self._running = contextlib.ExitStack()
+
+    def format(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{k}={v}\n" for k, v in self._settings.items()))
+        self.tool(
+            "kafka.tools.StorageTool", "format", "-t", "streamlet-test-cluster", "-c", properties
+        )
+
+    def launch(self):
+        command = self._java("kafka.Kafka", self.folder / "server.properties")
+        self.process = self._running.enter_context(running(command, self.folder / "broker.log"))
+
+    def check_alive(self):
+        log = self.folder / "broker.log"
+        assert self.process.poll() is None, f"Kafka exited:\n{log.read_text()[-4000:]}"
+
+    def kill(self):
+        self._running.close()
+
+    def tool(self, main_class, *arguments, stdin=""):
+        done = subprocess.run(
+            self._java(main_class, *arguments), input=stdin, capture_output=True, encoding="utf-8"
+        )
+        assert done.returncode == 0, f"{main_class} failed:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def _java(self, main_class, *arguments):
+        options = [*self._jvm_options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        return ["java", *options, "-cp", f"{self._libs}/*", main_class, *map(str, arguments)]
+
+
+class KafkaClient:
+    """What tests ask of one broker and of a cluster alike. It needs an `admin` client."""
+
+    def client_config(self):
+        return {
+            "bootstrap.servers": self.bootstrap_servers,
+            "reconnect.backoff.max.ms": 200,
+            "logger": CLIENT_LOG,
+        }
+
+    def end_offsets(self, topic, isolation="read_uncommitted"):
+        """Where each partition ends. An open transaction holds the `read_committed` end back."""
+        level = IsolationLevel[isolation.upper()]
+
+        def ask():
+            numbers = sorted(self.admin.list_topics(topic, timeout=60).topics[topic].partitions)
+            wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in numbers}
+            with contextlib.suppress(KafkaException):  # A new leader takes a moment to serve.
+                found = wanted and self.admin.list_offsets(wanted, isolation_level=level)
+                return [found[partition].result().offset for partition in wanted]
+
+        return wait_until(ask, f"the offsets of {topic}")
+
+    def read(self, topic, isolation="read_committed"):
+        return read_topic(self.client_config()["bootstrap.servers"], topic, isolation)
+
+
+class KafkaBroker(KafkaNode, KafkaClient):
     """Use it in a `with` block. Its ports and data outlive `kill` and `start`.
 
     `bootstrap_servers` may do anything. `sasl_servers`, with `login()`, needs `allow` first.
@@ -116,20 +185,14 @@ class KafkaBroker:
     """
 
     def __init__(self, folder, *, settings=None, jvm_options=QUICK_START):
-        require("java", "mvn")
-        self.folder = Path(folder)
-        self._libs = installed(f"kafka-{VERSION}", _install) / "libs"
-        self._jvm_options = jvm_options
-        self._running = contextlib.ExitStack()
         self._port = free_port()
         self.bootstrap_servers = f"127.0.0.1:{self._port}"
         self.sasl_servers = f"127.0.0.1:{free_port()}"
         self.relay_port, self.relayed_port = free_port(), free_port()
         controller = f"127.0.0.1:{free_port()}"
         public = f"OPEN://{self.bootstrap_servers},SASL://{self.sasl_servers}"
-        self._settings = {
+        settings = {
             **SETTINGS,
-            "log.dirs": self.folder / "data",
             "controller.quorum.voters": f"1@{controller}",
             "listeners": (
                 f"{public},CONTROLLER://{controller},RELAYED://127.0.0.1:{self.relayed_port}"
@@ -137,14 +200,10 @@ class KafkaBroker:
             "advertised.listeners": f"{public},RELAYED://127.0.0.1:{self.relay_port}",
             **(settings or {}),
         }
+        super().__init__(folder, settings, jvm_options)
 
     def __enter__(self):
-        self.folder.mkdir(parents=True, exist_ok=True)
-        properties = self.folder / "server.properties"
-        properties.write_text("".join(f"{k}={v}\n" for k, v in self._settings.items()))
-        self.tool(
-            "kafka.tools.StorageTool", "format", "-t", "streamlet-test-cluster", "-c", properties
-        )
+        self.format()
         self.start()
         return self
 
@@ -152,13 +211,11 @@ class KafkaBroker:
         self.kill()
 
     def start(self):
-        log = self.folder / "broker.log"
-        command = self._java("kafka.Kafka", self.folder / "server.properties")
-        self.process = self._running.enter_context(running(command, log))
+        self.launch()
         self.admin = AdminClient(self.client_config())
 
         def is_serving():
-            assert self.process.poll() is None, f"Kafka exited:\n{log.read_text()[-4000:]}"
+            self.check_alive()
             with contextlib.suppress(KafkaException):
                 return is_listening(self._port) and self.admin.list_topics(timeout=1).brokers
 
@@ -168,19 +225,9 @@ class KafkaBroker:
             self.kill()
             raise
 
-    def kill(self):
-        self._running.close()
-
     def restart(self):
         self.kill()
         self.start()
-
-    def client_config(self):
-        return {
-            "bootstrap.servers": self.bootstrap_servers,
-            "reconnect.backoff.max.ms": 200,
-            "logger": CLIENT_LOG,
-        }
 
     def login(self, password=PASSWORD):
         """The client settings for `sasl_servers`."""
@@ -218,22 +265,6 @@ class KafkaBroker:
         self.admin.delete_acls([EVERY_ACL])[EVERY_ACL].result()
         wait_until(lambda: not self.admin.describe_acls(EVERY_ACL).result(), "the ACLs to go")
 
-    def end_offsets(self, topic, isolation="read_uncommitted"):
-        """Where each partition ends. An open transaction holds the `read_committed` end back."""
-        level = IsolationLevel[isolation.upper()]
-
-        def ask():
-            numbers = sorted(self.admin.list_topics(topic, timeout=60).topics[topic].partitions)
-            wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in numbers}
-            with contextlib.suppress(KafkaException):  # A new leader takes a moment to serve.
-                found = wanted and self.admin.list_offsets(wanted, isolation_level=level)
-                return [found[partition].result().offset for partition in wanted]
-
-        return wait_until(ask, f"the offsets of {topic}")
-
-    def read(self, topic, isolation="read_committed"):
-        return read_topic(self.bootstrap_servers, topic, isolation)
-
     def console_consume(self, topic, count):
         """What Kafka's own Java consumer prints for `count` committed records, or fewer in 60 s."""
         return self.tool(
@@ -257,17 +288,6 @@ class KafkaBroker:
             *("--reader-property", "parse.key=true"),
             stdin="".join(f"{key}\t{value}\n" for key, value in pairs),
         )
-
-    def tool(self, main_class, *arguments, stdin=""):
-        done = subprocess.run(
-            self._java(main_class, *arguments), input=stdin, capture_output=True, encoding="utf-8"
-        )
-        assert done.returncode == 0, f"{main_class} failed:\n{done.stdout}{done.stderr}"
-        return done.stdout
-
-    def _java(self, main_class, *arguments):
-        options = [*self._jvm_options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-        return ["java", *options, "-cp", f"{self._libs}/*", main_class, *map(str, arguments)]
 
 
 def read_topic(bootstrap_servers, topic, isolation="read_committed"):
