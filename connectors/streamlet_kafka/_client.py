@@ -1,5 +1,6 @@
 """What the sink and the source share: where the cluster is, and how a client of it is made."""
 
+import contextlib
 import logging
 import os
 import re
@@ -27,6 +28,7 @@ QUIET_PERIOD_S = 30.0
 _SERVER_SETTINGS = ("bootstrap.servers", "metadata.broker.list")
 _SECURITY_SETTING = re.compile(r"security|sasl|ssl|https|oauth")
 _SECRET_SETTING = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_HIDDEN_TOKEN_ERROR = "OAuth callback raised exception"
 _THREAD_NAME = re.compile(r"^\[thrd:\S*\]: ")
 # One config serves producers and consumers alike, and the sink reports on its own transactions.
 _ROUTINE = {"CONFWARN", "GETPID", "TXNERR"}
@@ -46,6 +48,8 @@ class Cluster:
         connector: str,
         bootstrap_servers: str | Sequence[str] | None,
         config: Mapping[str, Any] | None,
+        *,
+        first_refusal: type[Exception] = ConnectorError,
     ) -> None:
         config = {} if config is None else config
         if not isinstance(config, Mapping) or not all(isinstance(name, str) for name in config):
@@ -57,6 +61,10 @@ class Cluster:
                 f'{connector}\'s bootstrap_servers must be like "host:9092,host2:9092"'
             )
         self.connector = connector
+        self.first_refusal = first_refusal
+        """What is raised when a login is refused before any has worked in this process."""
+        self.login_has_worked = False
+        """From then on a refused login is an outage, as when a broker's login service fails."""
         self.config = {k: v for k, v in config.items() if k not in _SERVER_SETTINGS}
         self._servers = bootstrap_servers or next(
             filter(None, map(config.get, _SERVER_SETTINGS)), ""
@@ -107,7 +115,11 @@ class Connection(Generic[ClientT]):
         self.servers = cluster.servers()
         self._cluster = cluster
         self._heard = _Listener(cluster, settings.get("logger", log), settings.get("error_cb"))
-        own = {"bootstrap.servers": self.servers, "logger": self._heard, "error_cb": self._heard}
+        own: dict[str, Any] = {"bootstrap.servers": self.servers}
+        own["logger"] = own["error_cb"] = self._heard
+        if _logs_in_by_callback(settings):
+            own["oauth_cb"] = self._heard.tokens = _Tokens(cluster, settings)
+        self._is_first_login = False
         try:
             self.client: ClientT = kind({**settings, **(fixed or {}), **own})
         except (KafkaException, TypeError, ValueError) as error:
@@ -126,15 +138,18 @@ class Connection(Generic[ClientT]):
         """An error in words, with no secret in them."""
         cause = error.args[0] if isinstance(error, KafkaException) and error.args else error
         if isinstance(cause, KafkaError):
-            return self._cluster.redact(f"{cause.str()} ({cause.name().lstrip('_')})")
-        return self._cluster.redact(str(cause))
+            return self._heard.reword(f"{cause.str()} ({cause.name().lstrip('_')})")
+        return self._heard.reword(str(cause))
 
     def check_login(self) -> None:
-        """Raise `ConnectorError` if a broker has turned the login down."""
-        error = self.last_error
+        """Raise if a broker has turned down the login that `reach` tried first.
+
+        librdkafka tries any later login again by itself, and `last_error` says why it waits.
+        """
+        error = self.last_error if self._is_first_login else None
         # The same code reports a connection that broke during the login, as a "Local:" error.
         if error and error.code() == KafkaError._AUTHENTICATION and "Local:" not in error.str():
-            raise ConnectorError(
+            raise self._cluster.first_refusal(
                 f"Kafka refused the login: {self.describe(error)}; "
                 f"check the sasl settings in {self._cluster.connector}'s config"
             )
@@ -149,20 +164,56 @@ class Connection(Generic[ClientT]):
         self._heard.ceiling = logging.DEBUG  # The error below says it once.
         try:
             while (left_s := deadline - time.monotonic()) > 0:
-                try:
+                with contextlib.suppress(KafkaException):
                     found: ClusterMetadata = self.client.list_topics(topic, min(wait_s, left_s))
+                    self._cluster.login_has_worked = True
                     return found
-                except KafkaException:
-                    self.client.poll(0.01)
-                    self.check_login()
-                    wait_s *= 2
+                self.client.poll(0.01)
+                self._is_first_login = not self._cluster.login_has_worked
+                self.check_login()
+                wait_s *= 2
         finally:
+            self._is_first_login = False
             self._heard.ceiling = logging.WARNING
         reason = f": {self.describe(self.last_error)}" if self.last_error else ""
         raise TransientError(
             f"no Kafka broker answered at {self.servers} within {REACH_TIMEOUT_S:.0f} s{reason}; "
             f"check bootstrap_servers or {SERVERS_VARIABLE}, and security.protocol in config"
         )
+
+
+def _logs_in_by_callback(settings: Mapping[str, Any]) -> bool:
+    mechanism = settings.get("sasl.mechanism") or settings.get("sasl.mechanisms")
+    return callable(settings.get("oauth_cb")) and mechanism == "OAUTHBEARER"
+
+
+class _Tokens:
+    """Wraps the user's `oauth_cb`, whose exceptions confluent-kafka discards.
+
+    The first token is fetched before the client is made. Without one, making a client blocks for
+    10 s, and then fails with an error that names no cause.
+    """
+
+    def __init__(self, cluster: Cluster, settings: Mapping[str, Any]) -> None:
+        self.last_error = ""
+        self._cluster = cluster
+        self._fetch: Callable[[str | None], object] = settings["oauth_cb"]
+        self._first: object = None
+        try:
+            self._first = self(settings.get("sasl.oauthbearer.config"))
+        except Exception:
+            raise TransientError(
+                f"{cluster.connector} has no token to log in to Kafka with: {self.last_error}"
+            ) from None
+
+    def __call__(self, config: str | None) -> object:
+        first, self._first = self._first, None
+        try:
+            return first or self._fetch(config)
+        except Exception as error:
+            text = f"oauth_cb raised {type(error).__name__}: {error}"
+            self.last_error = self._cluster.redact(text)
+            raise
 
 
 class _Listener:
@@ -175,6 +226,7 @@ class _Listener:
         on_error: Callable[[KafkaError], None] | None,
     ) -> None:
         self.last_error: KafkaError | None = None
+        self.tokens: _Tokens | None = None
         self.ceiling = logging.WARNING  # librdkafka calls "errors" what it goes on to retry.
         self._cluster = cluster
         self._logger = logger
@@ -188,10 +240,17 @@ class _Listener:
         if self._on_error:
             self._on_error(error)
 
+    def reword(self, text: str) -> str:
+        """librdkafka's text, with no secret and with the real cause of a missing token."""
+        text = self._cluster.redact(text)
+        if self.tokens and self.tokens.last_error:
+            return text.replace(_HIDDEN_TOKEN_ERROR, self.tokens.last_error)
+        return text
+
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
         level, now = min(level, self.ceiling), time.monotonic()
         if facility in _ROUTINE or now < self._quiet_until.get(facility, 0):
             level = logging.DEBUG
         elif level > logging.DEBUG:
             self._quiet_until[facility] = now + QUIET_PERIOD_S
-        self._logger.log(level, "Kafka: %s", self._cluster.redact(_THREAD_NAME.sub("", text)))
+        self._logger.log(level, "Kafka: %s", self.reword(_THREAD_NAME.sub("", text)))

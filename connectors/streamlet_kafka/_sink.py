@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypeVar
 
-from streamlet import Format, InvalidJob, Json
+from streamlet import Format, InvalidJob, Json, TransientError
 from streamlet.connector import ConnectorError, Recovery, Sink, SinkContext, Writer, check_format
 from streamlet_kafka._client import Cluster, in_sandbox, log
 from streamlet_kafka._exactly_once import TransactionalWriter
@@ -68,7 +68,11 @@ class KafkaSink(Sink[T]):
         self._topic = topic if callable(topic) else _topic_argument(topic)
         self._marker_topic = _marker_topic(marker_topic, topic) if self.transactional else None
         self._encoder = Encoder(topic, format, key, value, headers)
-        self._cluster = Cluster("KafkaSink", bootstrap_servers, config)
+        # A restart makes new worker processes, which cannot know that the login has worked. The
+        # runtime knows: a `TransientError` ends a job that never ran, and restarts any other.
+        self._cluster = Cluster(
+            "KafkaSink", bootstrap_servers, config, first_refusal=TransientError
+        )
         _check_config(self._cluster.config)
 
     def open(self, context: SinkContext) -> Writer[T]:

@@ -1,4 +1,4 @@
-"""A relay in front of the real broker, which breaks the connection at a chosen request."""
+"""A relay in front of the real broker, which can break connections and answer in its place."""
 
 import contextlib
 import socket
@@ -17,6 +17,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.sprung = threading.Event()
         self._lock = threading.Lock()
         self._awaited = []
+        self.answers = {}
+        self.clients = set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -35,6 +37,15 @@ class Relay(socketserver.ThreadingTCPServer):
             self.sprung.clear()
             self._awaited, self.answered, self._action = list(requests), answered, action
 
+    def answer(self, kind, function):
+        """Let `function(request)` give the body of the answer, or None to ask the broker."""
+        self.answers[kind] = function
+
+    def hang_up(self):
+        for client in list(self.clients):
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+
     def is_trapped(self, request):
         with self._lock:
             if self._awaited[:1] != [int.from_bytes(request[4:6])]:
@@ -48,6 +59,12 @@ class Relay(socketserver.ThreadingTCPServer):
 
 
 class _Conversation(socketserver.BaseRequestHandler):
+    def setup(self):
+        self.server.clients.add(self.request)
+
+    def finish(self):
+        self.server.clients.discard(self.request)
+
     def handle(self):
         relay, client = self.server, self.request
         with (
@@ -56,6 +73,11 @@ class _Conversation(socketserver.BaseRequestHandler):
         ):
             while True:
                 request = _read_frame(client)
+                own = relay.answers.get(int.from_bytes(request[4:6]))
+                if own and (body := own(request)) is not None:
+                    correlation_id = request[8:12]
+                    client.sendall((4 + len(body)).to_bytes(4) + correlation_id + body)
+                    continue
                 trapped = relay.is_trapped(request)
                 if not trapped or relay.answered:
                     broker.sendall(request)

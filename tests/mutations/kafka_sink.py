@@ -5,8 +5,25 @@ from tests.mutations.mutation import Mutation
 _CRASHES = "tests/kafka/test_exactly_once_crashes.py::"
 _MARKERS = "tests/kafka/test_exactly_once_markers.py::"
 _DOUBT = "tests/kafka/test_exactly_once_doubt.py::"
+_LOGIN = "tests/kafka/test_sink_login.py::"
 
 MUTATIONS = [
+    Mutation(
+        "login-has-worked",
+        "Only a connector's first login ends the job by being refused",
+        "connectors/streamlet_kafka/_client.py",
+        "self.last_error if self._is_first_login else None",
+        "self.last_error",
+        _LOGIN + "test_a_source_outlasts_a_refusal_of_a_login_that_has_worked",
+    ),
+    Mutation(
+        "login-after-restart",
+        "A new worker's refused login restarts a job that has run",
+        "connectors/streamlet_kafka/_sink.py",
+        "first_refusal=TransientError",
+        "first_refusal=ConnectorError",
+        _LOGIN + "test_a_sink_outlasts_a_refusal_at_a_restart",
+    ),
     Mutation(
         "ask-again",
         "A commit with an unknown outcome may only be asked again",
