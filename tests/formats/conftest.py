@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers.kafka import broker  # noqa: F401
+from tests.servers.s3 import moto  # noqa: F401
 
 
 @pytest.fixture
