@@ -129,6 +129,7 @@ class KafkaCluster(KafkaClient):
     def wait_for_leader(self, topic, partition=0):
         """Return the leader, once it is a broker that is awake."""
         self._wait_for_partition(topic, partition, lambda it: it.leader in self.awake, "a leader")
+        self._renew_admin()
         return self.leader(topic, partition)
 
     def move_leader(self, topic, partition=0, *, to=None):
@@ -211,6 +212,7 @@ class KafkaCluster(KafkaClient):
             )
 
         self._wait_for_all(is_whole, "every replica to be in sync")
+        self._renew_admin()
 
     def _signal(self, brokers, number):
         for broker in brokers:
@@ -218,7 +220,7 @@ class KafkaCluster(KafkaClient):
         self._renew_admin()
 
     def _renew_admin(self):
-        """The old client may be waiting for a broker that no longer answers."""
+        """The old client remembers old leaders, and may wait for one that no longer answers."""
         self.admin = AdminClient(self.client_config())
 
     def _serves(self, node):
@@ -274,3 +276,4 @@ class KafkaCluster(KafkaClient):
     def _elect(self, topic, partition, broker, ask):
         what = f"broker {broker} to be the leader"
         self._wait_for_partition(topic, partition, lambda it: it.leader == broker, what, ask)
+        self._renew_admin()
