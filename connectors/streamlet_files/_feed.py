@@ -8,9 +8,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from streamlet import Bytes, Format, Gzip, Json, Text, TransientError
-from streamlet.connector import ConnectorError
+from streamlet import Bytes, Cause, Format, Gzip, Json, Text
+from streamlet.connector import blame_format
 from streamlet_files._csv import Csv
+from streamlet_files._errors import explained
 from streamlet_files._scanner import Block, Scanner
 
 _MAX_WARNINGS = 10
@@ -29,14 +30,11 @@ def read_feed(path: str, format: Format[Any]) -> Iterator[tuple[list[bytes], flo
     path = os.path.expanduser(path)  # noqa: PTH111
     saved_as = _format_of_file(path, format)
     translator = _Translator(path, saved_as, format)
-    try:
-        with closing(Scanner(path, saved_as)) as scanner:
-            while block := scanner.next_block():
-                if block.payloads:
-                    payloads = block.payloads if saved_as is format else translator.translate(block)
-                    yield payloads, scanner.share_read()
-    except OSError as error:
-        raise ConnectorError(f"cannot read {path}: {error.strerror or error}") from None
+    with explained("read", path), closing(Scanner(path, saved_as)) as scanner:
+        while block := scanner.next_block():
+            if block.payloads:
+                payloads = block.payloads if saved_as is format else translator.translate(block)
+                yield payloads, scanner.share_read()
 
 
 def _format_of_file(path: str, format: Format[Any]) -> Format[Any]:
@@ -61,9 +59,9 @@ class _Translator:
                 continue
             try:
                 payloads[index] = self._wanted.encode(self._saved_as.decode(payload))
-            except TransientError:
-                raise
             except Exception as error:
+                if blame_format(error) is not Cause.RECORD:
+                    raise
                 # The job will only see that the payload is not in its format, so say why here.
                 self._warnings += 1
                 if self._warnings <= _MAX_WARNINGS:

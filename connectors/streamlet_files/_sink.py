@@ -1,11 +1,9 @@
 """Writes each record exactly once, in files that appear when their checkpoint completes."""
 
-import errno
 import gzip
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +23,7 @@ from streamlet.connector import (
     check_format,
 )
 from streamlet_files._csv import Csv
+from streamlet_files._errors import explained
 from streamlet_files._layout import MAX_RECORD_BYTES
 from streamlet_files._paths import local_path
 from streamlet_files._scanner import without_gzip
@@ -33,7 +32,6 @@ from streamlet_files._staging import Staged, publish, run_folder, run_name, sync
 T = TypeVar("T", contravariant=True, default=Any)
 
 MAX_BUFFERED_BYTES = 4 * 2**20
-_MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE)
 _JSON = Json()
 
 
@@ -54,7 +52,7 @@ class FileSink(Sink[T]):
             raise InvalidJob("FileSink's Csv needs a type to know its columns: use Csv(YourType)")
 
     def recover(self, recovery: Recovery) -> None:
-        with _explained(self._folder):
+        with explained("write to", self._folder):
             take_over(self._folder.expanduser(), recovery)
 
     def open(self, context: SinkContext) -> Writer[T]:
@@ -99,7 +97,7 @@ class _FileWriter(Writer[T]):
     def poll(self) -> None:
         if self._appending and self._appending[0].done():
             call, batches = self._appending
-            call.result()
+            call.result()  # Part of a failed write may have landed, so only a restart tries again.
             self._appending = None
             for receipt, count in batches:
                 receipt.delivered(count)
@@ -120,7 +118,7 @@ class _FileWriter(Writer[T]):
     def prepare(self, checkpoint: int) -> bytes:
         if not self._file_bytes:
             return b""
-        with _explained(self._folder):
+        with explained("write to", self._folder):
             if self._file.stat().st_size != self._file_bytes:
                 raise TransientError(f"something else has changed {self._file}")
             sync(self._file)
@@ -134,7 +132,7 @@ class _FileWriter(Writer[T]):
 
     def commit(self, checkpoint: int) -> None:
         if self._prepared:
-            with _explained(self._folder):
+            with explained("write to", self._folder):
                 publish(self._folder, self._run, self._prepared)
             self._prepared = None
 
@@ -162,16 +160,6 @@ class _FileWriter(Writer[T]):
             data = self._header + data
         if self._gzipped:
             data = gzip.compress(data, compresslevel=6, mtime=0)
-        with _explained(self._folder), self._file.open("ab") as file:
+        with explained("write to", self._folder), self._file.open("ab") as file:
             file.write(data)
         self._file_bytes += len(data)
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    """Part of a write may have landed, so only a restart, which stages afresh, can try again."""
-    try:
-        yield
-    except OSError as error:
-        kind = TransientError if error.errno in _MAY_PASS else ConnectorError
-        raise kind(f"cannot write to {folder}: {error}") from None

@@ -2,15 +2,14 @@
 
 import glob
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any, overload
 
 import msgspec
 from typing_extensions import TypeVar
 
-from streamlet import Format, Json
+from streamlet import Format, Json, TransientError
 from streamlet.connector import (
     Chunk,
     ConnectorError,
@@ -21,6 +20,7 @@ from streamlet.connector import (
     check_format,
 )
 from streamlet_files._content import stamp
+from streamlet_files._errors import explained
 from streamlet_files._paths import local_path
 from streamlet_files._scanner import Position, Scanner, without_gzip
 
@@ -57,6 +57,9 @@ class FileSource(Source[T, Position]):
             raise ConnectorError(f"no file matches {self.identity} (in {Path.cwd()})")
         stops: dict[str, Position | None] = dict.fromkeys(paths)
         for path, position in listing.known.items():
+            # glob passes in silence over a folder that it cannot list.
+            if path not in stops and not position.finished and _is_file(path):
+                stops[path] = None
             if position.finished and (path not in stops or _stamp_of(path) == position.stamp):
                 stops[path] = position
             elif path not in stops:
@@ -83,34 +86,38 @@ class _FileReader(SplitReader[Position]):
     def __init__(self, path: str, position: Position, format: Format[Any]) -> None:
         self._path = path
         self._format = format
-        self._start: Position | None = position
-        with _explained(path):
-            self._scanner = Scanner(path, format)
+        self._position = position
+        self._scanner: Scanner | None = None
 
     def read(self) -> Chunk[Position]:
-        scanner = self._scanner
-        with _explained(self._path):
-            if self._start is not None and not scanner.skip_to(self._start):
-                raise ConnectorError(_changed(self._path, self._start))
-            self._start = None
-            block = scanner.next_block()
-        if block is not None:
-            return Chunk(
-                block.payloads,
-                scanner.position,
-                details=block.details,
-                progress=scanner.share_read(),
-            )
-        # A file that is cut short or rewritten while it is open seems to end like any other.
-        if Path(self._path).exists() and not _still_holds(
-            self._path, scanner.position, self._format
-        ):
-            raise ConnectorError(_changed(self._path, scanner.position))
-        end = msgspec.structs.replace(scanner.position, finished=True)
-        return Chunk([], end, stopped=True, progress=1.0)
+        try:
+            with explained("read", self._path):
+                chunk = self._next_chunk()
+        except TransientError:
+            self.close()  # A read that failed half way leaves the scanner at an unknown place.
+            raise
+        self._position = chunk.position
+        return chunk
 
     def close(self) -> None:
-        self._scanner.close()
+        scanner, self._scanner = self._scanner, None
+        if scanner:
+            scanner.close()
+
+    def _next_chunk(self) -> Chunk[Position]:
+        path = self._path
+        if (scanner := self._scanner) is None:
+            scanner = self._scanner = Scanner(path, self._format)
+            if not scanner.skip_to(self._position):
+                raise ConnectorError(_changed(path, self._position))
+        if (block := scanner.next_block()) is not None:
+            progress = scanner.share_read()
+            return Chunk(block.payloads, scanner.position, details=block.details, progress=progress)
+        # A file that is cut short or rewritten while it is open seems to end like any other.
+        if Path(path).exists() and not _still_holds(path, scanner.position, self._format):
+            raise ConnectorError(_changed(path, scanner.position))
+        end = msgspec.structs.replace(scanner.position, finished=True)
+        return Chunk([], end, stopped=True, progress=1.0)
 
 
 def _matches(pattern: str) -> list[str]:
@@ -126,15 +133,20 @@ def _matches(pattern: str) -> list[str]:
     return paths
 
 
+def _is_file(path: str) -> bool:
+    with explained("read", path):
+        return Path(path).is_file()
+
+
 def _stamp_of(path: str) -> str:
-    with _explained(path):
+    with explained("read", path):
         return stamp(Path(path).stat())
 
 
 def _still_holds(path: str, position: Position, format: Format[Any]) -> bool:
     if position.offset == 0 or _stamp_of(path) == position.stamp:
         return True
-    with _explained(path), closing(Scanner(path, format)) as scanner:
+    with explained("read", path), closing(Scanner(path, format)) as scanner:
         return scanner.skip_to(position)
 
 
@@ -143,11 +155,3 @@ def _changed(path: str, position: Position) -> str:
         f"{path} has changed in the part that was already read (up to line {position.line}): "
         "put that part back as it was, and add new records at the end or in a new file"
     )
-
-
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConnectorError(f"cannot read {path}: {error.strerror or error}") from None

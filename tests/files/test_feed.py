@@ -84,3 +84,13 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "a.jsonl").write_text("1\n")
     assert payloads_of("~/a.jsonl", Json()) == [b"1"]
+
+
+def test_a_format_that_would_refuse_every_record_feeds_none_as_a_bad_one(tmp_path):
+    class Denied(Binary):
+        def encode(self, value):
+            raise ConnectorError("the registry denies access")
+
+    (tmp_path / "a.jsonl").write_text(LINES)
+    with pytest.raises(ConnectorError, match="denies access"):
+        payloads_of(tmp_path / "a.jsonl", Denied())
