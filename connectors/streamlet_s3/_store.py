@@ -13,7 +13,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from streamlet import InvalidJob
+from streamlet import InvalidJob, TransientError
 from streamlet.connector import ConnectorError, Store
 from streamlet_s3._errors import CredentialsExpired, code_of, explained, status_of
 
@@ -51,6 +51,7 @@ class S3Store(Store):
         self.location = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
         self._client: S3Client | None = None
         self._connecting = threading.Lock()
+        self._has_worked: frozenset[str] = frozenset()
 
     def read(self, name: str) -> bytes | None:
         found = self._get(name)
@@ -115,10 +116,14 @@ class S3Store(Store):
         try:
             with explained(action, self._bucket, key):
                 yield
-        except CredentialsExpired:
+        except (CredentialsExpired, ConnectorError) as error:
             with self._connecting:
                 self._client = None  # A client keeps the credentials that it found in a file.
+            # AWS refuses sound calls for a moment while keys rotate, or a new policy spreads.
+            if isinstance(error, ConnectorError) and action in self._has_worked:
+                raise TransientError(str(error)) from None
             raise
+        self._has_worked |= {action}
 
     def _s3(self) -> "S3Client":
         with self._connecting:
@@ -130,6 +135,10 @@ class S3Store(Store):
             return self._client
 
     def _get(self, name: str) -> tuple[bytes, str] | None:
+        """A missing head stops the job, and a missing file a restore, so that is asked twice."""
+        return self._get_once(name) or self._get_once(name)
+
+    def _get_once(self, name: str) -> tuple[bytes, str] | None:
         key = self._prefix + name
         with self._request("s3:GetObject", key):
             try:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from streamlet import InvalidJob
+from streamlet import InvalidJob, TransientError
 from streamlet.connector import ConnectorError
 from streamlet_s3 import S3Store
 from tests.kinesis.tls import self_signed
@@ -204,3 +204,25 @@ def test_credentials_that_are_renewed_too_late_are_transient(moto, new_url, monk
         patch.delenv("AWS_ACCESS_KEY_ID")
         assert fails_in_passing(store, CALLS["read"])
     assert store.read("runs/a/x") is None
+
+
+def test_a_refusal_of_what_has_worked_names_its_cause_and_looks_for_new_credentials(
+    proxy, new_url, monkeypatch
+):
+    store = S3Store(new_url(proxy))
+    store.write("runs/a/x", b"1")
+    proxy.faults = [Fault("PUT", (403, "InvalidAccessKeyId"))]
+    with pytest.raises(TransientError, match="InvalidAccessKeyId"):
+        store.write("runs/a/x", b"2")
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "rotated")
+    store.write("runs/a/x", b"2")
+    assert "Credential=rotated/" in proxy.last_authorization
+
+
+def test_one_reply_does_not_make_the_head_missing(proxy, new_url):
+    store = S3Store(new_url(proxy))
+    store.swap_head(b"1", None)
+    proxy.faults = [Fault("GET", (404, "NoSuchKey"))]
+
+    assert store.read_head() is not None

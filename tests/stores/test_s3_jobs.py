@@ -212,3 +212,18 @@ def test_a_missing_bucket_ends_a_command_with_the_fix_and_no_traceback(moto, new
         failed = streamlet.run(*command, "s3://misspelt/job", code=1)
         assert 'no S3 bucket "misspelt": create it' in failed.stderr
         assert "Traceback" not in failed.stderr
+
+
+@pytest.mark.parametrize("answer", [(403, "AccessDenied"), (404, "NoSuchBucket")], ids=str)
+def test_one_refusal_does_not_stop_a_job_that_was_working(moto, proxy, new_url, answer):
+    url, source, fault = new_url(proxy), Numbers(), Fault("PUT .*manifest.json", answer)
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(count_on, PatientStore(url), source, max_restarts=0)
+        try:
+            wait_until(lambda: has_dead_letters(moto, url), "the job's checkpoints")
+            proxy.faults = [fault]
+            wait_until(lambda: not fault.times, "the refusal")
+        finally:
+            source.enough.set()
+
+    assert count_on(url, Numbers(1)) == [max(*job.result(), BAD_NUMBER) + 1]
