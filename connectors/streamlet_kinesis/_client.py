@@ -16,16 +16,19 @@ from botocore.parsers import ResponseParserError
 
 from streamlet_kinesis._clock import ServiceClock
 from streamlet_kinesis._errors import (
+    BAD_CREDENTIALS,
     EXPIRED_CREDENTIALS,
     NOT_FOUND,
     KinesisError,
     Refused,
     Unavailable,
+    Unconfirmed,
     service_error,
 )
 from streamlet_kinesis._events import BROKEN_STREAM, take_events
 from streamlet_kinesis._names import StreamAddress
 from streamlet_kinesis._pages import take_page
+from streamlet_kinesis._refusals import Refusals
 
 _MIN_CLIENT_AGE_S = 1.0
 _MODELS = create_loader(os.environ.get("AWS_DATA_PATH"))
@@ -44,13 +47,13 @@ class Client:
 
     def __init__(self, stream: StreamAddress, session: Callable[[], boto3.Session] | None) -> None:
         self.clock = ServiceClock()
+        self.refusals = Refusals()
         self.sandbox = os.environ.get("STREAMLET_SANDBOX_KINESIS")
         self._stream = stream
         self._session = session or _default_session
         self._lock = threading.Lock()
         self._boto: Any = None
         self._connected_s = 0.0
-        self._has_worked = False
         self._endpoint = "its endpoint"
         self._region = ""
 
@@ -61,14 +64,14 @@ class Client:
             reply = method(**parameters)
         # botocore's errors are not chained: they may quote a session token, or a URL's password.
         except exceptions.ClientError as error:
-            raise self._from_reply(error) from None
+            raise self.refusals.judge(operation, self._from_reply(error)) from None
         except (exceptions.BotoCoreError, ResponseParserError, *BROKEN_STREAM) as error:
             raise self._from_client(operation, error) from None
         except RuntimeError as error:
             if "still expired" not in str(error):  # botocore gives this error no class of its own.
                 raise
             raise self._no_credentials(error) from None
-        self._has_worked = True
+        self.refusals.succeeded(operation)
         self.clock.observe(
             reply["ResponseMetadata"]["HTTPHeaders"].get("date"), sent_s, time.time()
         )
@@ -93,7 +96,12 @@ class Client:
     def _connect(self) -> Any:
         if self.sandbox:
             return _sandbox_client(self.sandbox, self._stream.region or "us-east-1")
-        session = self._session()
+        try:
+            session = self._session()
+        except Exception as error:
+            if isinstance(error, exceptions.ClientError) or not self.refusals.has_worked:
+                raise
+            raise self._no_credentials(f"session= raised {type(error).__name__}: {error}") from None
         if not isinstance(session, boto3.Session):
             raise Refused(f"session= must return a boto3.Session, not {type(session).__name__}")
         try:
@@ -106,16 +114,16 @@ class Client:
         if time.monotonic() - self._connected_s > _MIN_CLIENT_AGE_S:
             self._boto = None
 
-    def _no_credentials(self, error: Exception) -> KinesisError:
+    def _no_credentials(self, cause: Exception | str) -> KinesisError:
         """The settings are right, so whatever hands out credentials is down."""
         self._renew_session()
         stream = f'Kinesis stream "{self._stream.name}"'
-        return Unavailable(f"cannot get AWS credentials for {stream}: {error}")
+        return Unconfirmed(f"cannot get AWS credentials for {stream}: {cause}")
 
     def _from_reply(self, error: exceptions.ClientError) -> KinesisError:
         operation, name = error.operation_name, self._stream.name
         code = error.response.get("Error", {}).get("Code") or "an unknown error"
-        if code in EXPIRED_CREDENTIALS:
+        if code in EXPIRED_CREDENTIALS | BAD_CREDENTIALS:
             self._renew_session()
         if code == NOT_FOUND and operation in ("DescribeStreamSummary", "ListShards", "PutRecords"):
             return Refused(
@@ -142,7 +150,7 @@ class Client:
                 f"{operation} on {stream} got no whole reply from {self._endpoint} ({kind})",
                 maybe_applied=True,
             )
-        if self._has_worked or isinstance(error, exceptions.CredentialRetrievalError):
+        if self.refusals.has_worked or isinstance(error, exceptions.CredentialRetrievalError):
             return self._no_credentials(error)
         if isinstance(error, exceptions.NoRegionError):
             return Refused(

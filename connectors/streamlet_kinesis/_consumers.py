@@ -7,13 +7,14 @@ import time
 from dataclasses import dataclass
 
 from streamlet.connector import ConnectorError
-from streamlet_kinesis._errors import IN_USE, NOT_FOUND, KinesisError, Unavailable
+from streamlet_kinesis._errors import IN_USE, NOT_FOUND, KinesisError, Refused, Unavailable
 from streamlet_kinesis._names import check_consumer_name, is_consumer_arn
 from streamlet_kinesis._recent import Recent
 from streamlet_kinesis._stream import Stream
 
 _STATUS_AGE_S = 0.5
 _PATIENCE_S = 4.0
+_FINDING = "finding the consumer"
 
 log = logging.getLogger("streamlet.kinesis")
 
@@ -68,7 +69,7 @@ class Registration:
 
     def _look(self) -> tuple[str, str]:
         """The consumer's status and ARN. Ours is registered if it is missing."""
-        found = self._describe()
+        found, refusals = self._describe(), self._stream.client.refusals
         if self._is_ours and not found:
             # Whoever loses the race to register finds the winner's consumer.
             if self._call("RegisterStreamConsumer", unless=IN_USE) is not None:
@@ -77,11 +78,11 @@ class Registration:
         status = found.get("ConsumerStatus", "missing")
         if not self._is_ours and status in ("missing", "DELETING"):
             self._stream.summary.get(max_age_s=0)  # A missing stream gives the same code.
-            raise ConnectorError(
-                f"{self} is {status}: register it, or use JobManaged and the job will"
-            )
+            gone = Refused(f"{self} is {status}: register it, or use JobManaged and the job will")
+            raise refusals.judge(_FINDING, gone)
         if found.get("StreamARN", self._stream_arn()) != self._stream_arn():
             raise ConnectorError(f"{self} belongs to {found['StreamARN']}: check both ARNs")
+        refusals.succeeded(_FINDING)
         return status, found.get("ConsumerARN", "")
 
     def _describe(self) -> dict[str, str]:

@@ -31,7 +31,6 @@ class Encoder:
     key: Callable[[Any], object]
     value: Callable[[Any], object] | None
     format: Format[Any]
-    max_record_bytes: int
 
     def encode(self, record: object) -> Encoded | Unsendable:
         key, blame = None, blame_function
@@ -43,14 +42,9 @@ class Encoder:
             # Kinesis would refuse the whole call for one such record.
             if not isinstance(data, bytes):
                 raise TypeError(f"a format must encode to bytes, not {type(data).__name__}")
-            if (size_bytes := key_bytes + len(data)) > self.max_record_bytes:
-                raise ValueError(
-                    f"the record and its key are {size_bytes} bytes, and the stream takes "
-                    f"{self.max_record_bytes}: shrink it, or raise the stream's maximum record size"
-                )
         except Exception as error:
             return Unsendable(key, error, blame(error))
-        return Encoded(key, data, size_bytes)
+        return Encoded(key, data, key_bytes + len(data))
 
 
 def _partition_key(key: object) -> tuple[str, int]:

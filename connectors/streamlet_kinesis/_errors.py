@@ -19,7 +19,7 @@ THROTTLED = frozenset(
 )
 _PASSING = THROTTLED | EXPIRED_CREDENTIALS | {IN_USE, EXPIRED_ITERATOR, "ExpiredNextTokenException"}
 _SERVICE_FAULTS = frozenset({"InternalFailure", "InternalFailureException", "ServiceUnavailable"})
-_BAD_CREDENTIALS = frozenset(
+BAD_CREDENTIALS = frozenset(
     {
         "IncompleteSignatureException",
         "InvalidClientTokenId",
@@ -28,6 +28,7 @@ _BAD_CREDENTIALS = frozenset(
         "UnrecognizedClientException",
     }
 )
+_STALE_SIGNATURE = "Signature expired"
 
 
 class KinesisError(Exception):
@@ -41,6 +42,10 @@ class Unavailable(KinesisError, TransientError):
     """The same call may work later."""
 
 
+class Unconfirmed(Unavailable):
+    """A refusal, or a lack of credentials, that has not lasted long enough to be believed."""
+
+
 class Refused(KinesisError, ConnectorError):
     """The same call would fail again."""
 
@@ -50,19 +55,28 @@ def service_error(
 ) -> KinesisError:
     """The error for a code, whether a reply, an event or one entry of a reply carried it."""
     # The text of a signature error quotes the request, with its session token.
-    detail = "" if code in _BAD_CREDENTIALS or not text else f" ({text})"
+    detail = "" if code in BAD_CREDENTIALS or not text else f" ({text})"
+    # A signature lasts five minutes, so a process that is paused after it signs meets this too.
+    if is_stale := text.startswith(_STALE_SIGNATURE):
+        detail = f" ({_STALE_SIGNATURE})"
     message = f'{operation} on Kinesis stream "{stream}" failed with {code}{detail}'
     if fix := _fix(operation, code):
         message = f"{message}: {fix}"
     if code in _SERVICE_FAULTS or status >= 500:
         return Unavailable(message, code, maybe_applied=True)
-    if code in _PASSING or status in (408, 429):
+    if code in _PASSING or is_stale or status in (408, 429):
         return Unavailable(message, code)
     return Refused(message, code)
 
 
+def subscription_error(stream: str, code: str, text: str) -> KinesisError:
+    """Kinesis accepted the request, so an error inside its reply lasts only if it has a fix."""
+    error = service_error("SubscribeToShard", stream, code, text)
+    return error if _fix("SubscribeToShard", code) else Unavailable(str(error), code)
+
+
 def _fix(operation: str, code: str) -> str | None:
-    if code in _BAD_CREDENTIALS:
+    if code in BAD_CREDENTIALS:
         return "check the AWS credentials, and this machine's clock"
     if code in EXPIRED_CREDENTIALS:
         return "renew the AWS credentials"

@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from streamlet_kinesis._consumers import Registration
-from streamlet_kinesis._errors import KinesisError, Unavailable, service_error
+from streamlet_kinesis._errors import KinesisError, Unavailable, subscription_error
 from streamlet_kinesis._feed import Feed
 from streamlet_kinesis._pages import Page, decode_page
 from streamlet_kinesis._positions import After, Unfinished, starting_point
@@ -13,7 +13,9 @@ from streamlet_kinesis._stream import Stream
 if TYPE_CHECKING:
     from streamlet_kinesis._events import Events
 
-_SILENCE_S = 12.0  # An idle shard sends an empty event about every 5 s.
+_EVENT = "SubscribeToShardEvent"
+_OVERDUE_S = 7.0  # An idle shard sends an empty event about every 5 s.
+_SILENCE_S = 12.0
 _WAIT_S = 1.0
 _LOOK_AGAIN_S = 0.02
 _SUBSCRIBE_EVERY_S = 1.0
@@ -44,6 +46,12 @@ class FanOut(Feed):
             raise
         self.pause_s = 0.0 if page else _LOOK_AGAIN_S
         return page
+
+    def is_current(self) -> bool:
+        if self._events is None or not self._has_delivered:
+            return False
+        # Events queue in the socket while the job stalls, so one with more behind it may be old.
+        return time.monotonic() - self._heard_s < _OVERDUE_S and not self._events.ready(0)
 
     def wait(self) -> bool:
         if self._events is None:
@@ -95,11 +103,13 @@ class FanOut(Feed):
         if headers.get(":message-type") != "event":
             code = headers.get(":exception-type") or headers.get(":error-code") or "InternalFailure"
             text = payload.decode(errors="replace")
-            raise service_error("SubscribeToShard", self._stream.address.name, str(code), text)
-        if headers.get(":event-type") != "SubscribeToShardEvent":
+            failure = subscription_error(self._stream.address.name, str(code), text)
+            raise self._stream.client.refusals.judge(_EVENT, failure)
+        if headers.get(":event-type") != _EVENT:
             return None
         if (page := decode_page(payload)) is None:
             raise Unavailable(f"{subscription} sent an event that is not a page of records")
+        self._stream.client.refusals.succeeded(_EVENT)
         self._continuation = page.continuation
         self._has_delivered, self._is_failing = True, False
         return page

@@ -22,6 +22,10 @@ class Feed(ABC):
     def reset(self) -> None:
         """Let go of the shard. The next fetch begins anew at its `position`."""
 
+    @abstractmethod
+    def is_current(self) -> bool:
+        """Whether the last page is recent, and the newest that Kinesis has sent."""
+
     def wait(self) -> bool:
         """As `SplitReader.wait`."""
         return False

@@ -22,9 +22,11 @@ class Page(msgspec.Struct):
     behind_ms: float | None = msgspec.field(name="MillisBehindLatest", default=None)
     iterator: str | None = msgspec.field(name="NextShardIterator", default=None)
     continuation: str | None = msgspec.field(name="ContinuationSequenceNumber", default=None)
+    children: list[Any] | None = msgspec.field(name="ChildShards", default=None)
 
     @property
     def ends_shard(self) -> bool:
+        """By its own account. `ShardReader` confirms an end that names no children."""
         return self.iterator is None and self.continuation is None
 
     @property
@@ -68,4 +70,5 @@ def page_of(reply: dict[str, Any]) -> Page:
         ]
     except KeyError as missing:
         raise Unavailable(f"a reply to GetRecords has no {missing}") from None
-    return Page(records, reply.get("MillisBehindLatest"), reply.get("NextShardIterator"))
+    iterator, children = reply.get("NextShardIterator"), reply.get("ChildShards")
+    return Page(records, reply.get("MillisBehindLatest"), iterator, children=children)

@@ -40,6 +40,9 @@ class Polling(Feed):
         self.pause_s = 0.0 if hurry else max(MIN_PAUSE_S, _pause_after(page, paused_s))
         return page
 
+    def is_current(self) -> bool:
+        return self._iterator is not None
+
     def reset(self) -> None:
         self._iterator = None
 

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from streamlet.connector import Chunk, ConnectorError, SplitReader
 from streamlet_kinesis import _gaps
 from streamlet_kinesis._chunks import to_chunk
-from streamlet_kinesis._errors import INVALID_ARGUMENT, NOT_FOUND, Refused, Unavailable
+from streamlet_kinesis._errors import INVALID_ARGUMENT, NOT_FOUND, KinesisError, Unavailable
 from streamlet_kinesis._feed import Feed
-from streamlet_kinesis._positions import AtTime, Finished, Position, Unfinished
+from streamlet_kinesis._positions import After, AtTime, Finished, Position, Unfinished
 from streamlet_kinesis._stream import Stream
 
 _SUMMARY_AGE_S = 60.0
+_MIN_REMAKE_S = 1.0  # Kinesis takes longer than this to delete a stream and make it again.
 
 
 class ShardReader(SplitReader[Position]):
@@ -25,6 +26,7 @@ class ShardReader(SplitReader[Position]):
         self._position = position
         self._stop_s = stop_s
         self._caught_up = False
+        self._has_seen_end = False
         self._first_arrival_s: float | None = None
 
     def read(self) -> Chunk[Position]:
@@ -32,7 +34,7 @@ class ShardReader(SplitReader[Position]):
             return Chunk([], self._position, caught_up=True, ended=True)
         try:
             chunk = self._read_after(self._position)
-        except Refused as error:
+        except KinesisError as error:
             self._diagnose(error)
             raise
         finally:
@@ -55,16 +57,38 @@ class ShardReader(SplitReader[Position]):
 
         page = self._feed.fetch(position)
         if page is None:
-            return Chunk([], position, caught_up=self._caught_up)
+            return Chunk([], position, caught_up=self._caught_up and self._feed.is_current())
         if not is_verified and _gaps.at_risk(stream, summary, horizon):
             self._feed.reset()  # Retention overtook this very call, so the page may follow a gap.
             return Chunk([], position)
+        if page.ends_shard and not page.children and not self._confirm_end():
+            return Chunk([], position)
+        if page.records:
+            self._has_seen_end = False
+            # Kinesis refuses another stream's sequence number, but a time fits any stream.
+            if not isinstance(position, After):
+                summary = stream.summary.get_or_last(max_age_s=_MIN_REMAKE_S)
+                self._refuse(_gaps.remade(stream, summary, self._shard, horizon))
 
         start = replace(position, horizon=replace(horizon, retention_s=summary.retention_s))
         chunk = to_chunk(page, start, self._feed.asked_s, self._stop_s)
         if self._first_arrival_s is None and page.records:
             self._first_arrival_s = page.records[0].arrived_s
-        return replace_chunk(chunk, progress=self._progress(chunk.position))
+        caught_up = chunk.caught_up and (chunk.ended or self._feed.is_current())
+        return replace_chunk(chunk, caught_up=caught_up, progress=self._progress(chunk.position))
+
+    def _confirm_end(self) -> bool:
+        """A page that names no children may only have lost its iterator. It ends the shard if the
+        shard is listed as closed, and a second read from the same position ends as well."""
+        self._feed.reset()
+        shard = self._stream.shards.get(max_age_s=0).get(self._shard)
+        if shard is None or not shard.closed:
+            raise Unavailable(
+                f"a reply says that {self._shard} of {self._stream} has ended, "
+                "but it names no children, and the shard is not listed as closed"
+            )
+        is_second, self._has_seen_end = self._has_seen_end, True
+        return is_second
 
     def _progress(self, position: Position) -> float | None:
         first_s, stop_s = self._first_arrival_s, self._stop_s
@@ -72,7 +96,7 @@ class ShardReader(SplitReader[Position]):
             return None
         return max(0.0, min(1.0, (position.horizon.unread_since_s - first_s) / (stop_s - first_s)))
 
-    def _diagnose(self, error: Refused) -> None:
+    def _diagnose(self, error: KinesisError) -> None:
         """A missing stream, shard and consumer all give the same codes. None is a shard's end."""
         if error.code not in (NOT_FOUND, INVALID_ARGUMENT):
             return

@@ -20,6 +20,10 @@ class Recent(Generic[T]):
         self._latest: tuple[float, T] | None = None
         self._rest_until_s = 0.0
 
+    @property
+    def last(self) -> T | None:
+        return self._latest[1] if self._latest else None
+
     def get(self, *, max_age_s: float) -> T:
         oldest_s = time.monotonic() - max_age_s
         with self._lock:

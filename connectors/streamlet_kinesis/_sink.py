@@ -60,8 +60,7 @@ class KinesisSink(Sink[T]):
         summary = _describe_patiently(stream)
         if not summary.keeps_key_order:
             log.warning("%s spreads records by itself (AUTO), so it keeps no order by key", stream)
-        encoder = Encoder(self._key, self._value, self._format, summary.max_record_bytes)
-        return KinesisWriter(stream, encoder, context)
+        return KinesisWriter(stream, Encoder(self._key, self._value, self._format), context)
 
 
 def _describe_patiently(stream: Stream) -> Summary:

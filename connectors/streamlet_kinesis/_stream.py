@@ -37,8 +37,8 @@ class Stream:
 
         self.address = address
         self.client = Client(address, session)
-        self.summary = Recent(self._describe)
-        self.shards = Recent(self._list_shards)
+        self.summary = Recent(self._confirmed_summary)
+        self.shards = Recent(self._confirmed_shards)
 
     def __str__(self) -> str:
         return f'Kinesis stream "{self.address.name}"'
@@ -46,6 +46,19 @@ class Stream:
     def call(self, operation: str, **parameters: object) -> Any:
         """Call an operation that names the stream."""
         return self.client.call(operation, **self.address.parameters, **parameters)
+
+    def _confirmed_summary(self) -> Summary:
+        """A new creation time or retention can stop the job, so a change is asked about again."""
+        summary = self._describe()
+        return summary if self.summary.last in (None, summary) else self._describe()
+
+    def _confirmed_shards(self) -> dict[str, Shard]:
+        """A shard that is left out is a gap, or is forgotten and later read again. So a listing
+        that differs from the last is made twice, and a shard is gone only if both lack it."""
+        shards = self._list_shards()
+        if shards != self.shards.last:
+            shards |= self._list_shards()
+        return dict(sorted(shards.items()))  # Ids rise, so parents come before their children.
 
     def _describe(self) -> Summary:
         found = self.call("DescribeStreamSummary").get("StreamDescriptionSummary")
@@ -62,15 +75,14 @@ class Stream:
         )
 
     def _list_shards(self) -> dict[str, Shard]:
-        """Every shard by its id, parents before their children."""
         replies = [self.call("ListShards")]
         while token := replies[-1].get("NextToken"):
             # Kinesis refuses a token beside the stream's name, which boto3's paginator sends.
             replies.append(self.client.call("ListShards", NextToken=token))
-        if not all("Shards" in reply for reply in replies):
+        shards = [_shard(found) for reply in replies for found in reply.get("Shards", ())]
+        if not shards or not all("Shards" in reply for reply in replies):
             raise Unavailable(f"the list of the shards of {self} came back incomplete")
-        shards = [_shard(found) for reply in replies for found in reply["Shards"]]
-        return {shard.id: shard for shard in sorted(shards, key=lambda shard: shard.id)}
+        return {shard.id: shard for shard in shards}
 
 
 def _shard(found: dict[str, Any]) -> Shard:

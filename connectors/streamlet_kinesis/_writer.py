@@ -1,16 +1,17 @@
 """Sends records with PutRecords and reports on each. Whether to try again is the handler's say."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import groupby
 from typing import Any
 
-from streamlet import Cause
 from streamlet.connector import Receipt, SinkContext, Writer
 from streamlet_kinesis._encoding import Encoded, Encoder
-from streamlet_kinesis._errors import THROTTLED, KinesisError, Unavailable, service_error
+from streamlet_kinesis._errors import THROTTLED, Unconfirmed
 from streamlet_kinesis._lanes import Entry, Lanes
+from streamlet_kinesis._put_records import SendFailure, put_records
 from streamlet_kinesis._stream import Stream
 
 _CALL_RECORDS = 500
@@ -20,8 +21,9 @@ _MAX_WAITING_BYTES = 32 * 2**20
 _SHARD_RECORDS_PER_S = 1000
 _SHARD_BYTES_PER_S = 1_000_000
 _MAX_PAUSE_S = 1.0
+_REFUSED_PAUSE_S = 2.0  # So that the default handler's ten attempts outlast a short refusal.
 
-_Outcomes = list[KinesisError | None]
+_Outcomes = list[SendFailure | None]
 
 
 class KinesisWriter(Writer[Any]):
@@ -29,6 +31,7 @@ class KinesisWriter(Writer[Any]):
         self._stream = stream
         self._encoder = encoder
         self._context = context
+        self._unencoded: deque[tuple[Iterator[tuple[int, Any]], Receipt]] = deque()
         self._lanes = Lanes()
         self._failed: dict[tuple[int, int], Entry] = {}
         self._calls: dict[Future[_Outcomes], list[Entry]] = {}
@@ -36,8 +39,8 @@ class KinesisWriter(Writer[Any]):
         self._paused_until_s = 0.0
 
     def write(self, records: Sequence[Any], receipt: Receipt) -> None:
-        for index, record in enumerate(records):
-            self._accept(record, receipt, index, None)
+        self._unencoded.append((enumerate(records), receipt))
+        self._encode_while_room()
         self._send()
 
     def retry(self, record: Any, receipt: Receipt, index: int) -> None:
@@ -50,6 +53,7 @@ class KinesisWriter(Writer[Any]):
     def poll(self) -> None:
         for call in [call for call in self._calls if call.done()]:
             self._report(self._calls.pop(call), call.result())
+        self._encode_while_room()
         self._send()
 
     def full(self) -> bool:
@@ -57,6 +61,16 @@ class KinesisWriter(Writer[Any]):
 
     def close(self) -> None:
         self._stream.client.close()
+
+    def _encode_while_room(self) -> None:
+        """`value` can make a batch any size, so the limit is applied record by record."""
+        while self._unencoded and not self.full():
+            records, receipt = self._unencoded[0]
+            for index, record in records:
+                self._accept(record, receipt, index, None)
+                if self._lanes.size_bytes > _MAX_WAITING_BYTES:
+                    return
+            self._unencoded.popleft()
 
     def _accept(self, record: Any, receipt: Receipt, index: int, entry: Entry | None) -> None:
         """Queue a record. `entry` is the place that it holds from an earlier attempt."""
@@ -87,22 +101,24 @@ class KinesisWriter(Writer[Any]):
             if len(self._calls) >= (self._max_calls if ready >= _CALL_RECORDS else 1):
                 return
             entries = self._lanes.take(_CALL_RECORDS, _CALL_BYTES)
-            records = [{"PartitionKey": entry.key, "Data": entry.data} for entry in entries]
-            self._calls[self._context.call(partial(_put, self._stream, records))] = entries
+            self._calls[self._context.call(partial(put_records, self._stream, entries))] = entries
 
     def _report(self, entries: list[Entry], outcomes: _Outcomes) -> None:
         results = list(zip(entries, outcomes, strict=True))
-        self._pace([entry for entry, error in results if error and error.code in THROTTLED])
+        self._pace([entry for entry, failure in results if failure and failure.code in THROTTLED])
+        if any(isinstance(failure.error, Unconfirmed) for failure in filter(None, outcomes)):
+            self._paused_until_s = self._context.now() + _REFUSED_PAUSE_S
         delivered: list[Receipt] = []
-        for entry, error in results:
-            if error is None:
+        for entry, failure in results:
+            if failure is None:
                 self._lanes.remove(entry)
                 delivered.append(entry.receipt)
             else:
                 self._lanes.hold(entry)
                 self._failed[id(entry.receipt), entry.index] = entry
-                cause = Cause.TRANSIENT if isinstance(error, Unavailable) else Cause.DESTINATION
-                entry.receipt.failed(entry.index, error, cause, maybe_written=error.maybe_applied)
+                entry.receipt.failed(
+                    entry.index, failure.error, failure.cause, maybe_written=failure.maybe_written
+                )
         for _, group in groupby(delivered, key=id):
             receipts = list(group)
             receipts[0].delivered(len(receipts))
@@ -117,20 +133,3 @@ class KinesisWriter(Writer[Any]):
         from_s = max(self._paused_until_s, self._context.now())
         self._paused_until_s = from_s + min(needed_s, _MAX_PAUSE_S)
         self._max_calls = 1
-
-
-def _put(stream: Stream, records: Sequence[object]) -> _Outcomes:
-    """For each record, None if it was written."""
-    try:
-        results = stream.call("PutRecords", Records=records).get("Records", [])
-    except KinesisError as error:
-        return [error] * len(records)
-    if len(results) != len(records):
-        results = [{}] * len(records)
-    return [None if "SequenceNumber" in result else _error(stream, result) for result in results]
-
-
-def _error(stream: Stream, result: dict[str, str]) -> KinesisError:
-    code = result.get("ErrorCode", "InternalFailure")
-    text = result.get("ErrorMessage", "the reply does not say whether the record was written")
-    return service_error("PutRecords", stream.address.name, code, text)

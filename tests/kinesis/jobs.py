@@ -7,7 +7,16 @@ import time
 from concurrent.futures import Future
 
 from streamlet import Job, JobFailed
-from streamlet.connector import Chunk, ConnectorError, Sink, Source, Split, SplitReader, Writer
+from streamlet.connector import (
+    Chunk,
+    ConnectorError,
+    Listing,
+    Sink,
+    Source,
+    Split,
+    SplitReader,
+    Writer,
+)
 from tests.support.waiting import wait_until
 
 CRASH = "the test crashed the job"
@@ -172,3 +181,15 @@ class Jobs:
 def slowly(value):
     time.sleep(0.02)  # Leaves time for a checkpoint in the middle of a page.
     return value
+
+
+def first_listing(**changes):
+    """For a test that calls a source itself."""
+
+    def gap(message, splits):
+        raise AssertionError(f"the source reported a gap: {message}")
+
+    fields = {"job": "test", "step": "in", "known": {}, "ended": set(), "start_at": None}
+    return Listing(
+        **fields | {"first": True, "restoring": True, "finite": False} | changes, gap=gap
+    )

@@ -146,7 +146,7 @@ def test_a_self_managed_consumer_that_is_gone_fails_the_job_and_finishes_no_shar
     server.create_consumer("clicks", "mine")
     server.put("clicks", payloads([1]))
     source = KinesisSource("clicks", consumer=SelfManaged("mine"))
-    run = jobs.start(source, max_restarts=10)
+    run = jobs.start(source, checkpoint_timeout=2)
     run.read(1)
     run.checkpoint()
     deregister(server)

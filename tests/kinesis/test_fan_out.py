@@ -1,13 +1,17 @@
 """Subscriptions: however one ends, the next takes up with no gap and no duplicate."""
 
+from contextlib import closing
+from itertools import takewhile
+
 import pytest
 
 from streamlet import Bytes
 from streamlet_kinesis import JobManaged, KinesisSource
 from streamlet_kinesis._sandbox import Fault
-from tests.kinesis.jobs import Collector
+from tests.kinesis.jobs import Collector, first_listing
 from tests.kinesis.streams import aggregate, payloads
 from tests.kinesis.tls import behind_tls
+from tests.support.waiting import wait_until
 
 EVENT = "SubscribeToShardEvent"
 
@@ -102,3 +106,34 @@ def test_a_job_switches_between_polling_and_fan_out_inside_an_aggregate(jobs, se
     read += jobs.read_until_crash(fan_out(), 2)
     assert len(read) < 400
     assert read + jobs.read(KinesisSource("clicks", stop_at="latest")) == list(range(401))
+
+
+def caught_up_reader():
+    source = fan_out()
+    [split] = source.splits(first_listing())
+    reader = source.open(split, split.start)
+    wait_until(lambda: reader.read().caught_up, "an empty event")
+    return closing(reader)
+
+
+def test_a_subscription_that_has_gone_silent_is_not_caught_up(server):
+    with caught_up_reader() as reader:
+        stall = server.inject(EVENT, Fault.STALL)
+        wait_until(lambda: stall.hits)
+        wait_until(lambda: reader.read().caught_up, "the events that were under way")
+        server.put("clicks", payloads([1]))
+        # The subscription is given up, with an error, some seconds after this.
+        wait_until(lambda: reader.wait() and not reader.read().caught_up, "the reader to doubt")
+
+
+def test_an_empty_event_that_waited_in_the_socket_does_not_say_caught_up(server):
+    def events_are_sent(count):
+        wanted = len(server.calls(EVENT)) + count
+        wait_until(lambda: len(server.calls(EVENT)) >= wanted)
+
+    with caught_up_reader() as reader:
+        events_are_sent(2)
+        server.put("clicks", payloads([1]))
+        events_are_sent(3)
+        chunks = list(takewhile(lambda chunk: not chunk.payloads, iter(reader.read, None)))
+    assert {chunk.caught_up for chunk in chunks} == {False}

@@ -164,7 +164,7 @@ def test_a_stream_that_is_made_again_under_a_running_job_stops_it(jobs, server, 
 
 def test_a_stream_that_is_deleted_under_a_running_job_fails_it(jobs, server, consumer):
     server.put("clicks", payloads([1]))
-    run = jobs.start(KinesisSource("clicks", consumer=consumer))
+    run = jobs.start(KinesisSource("clicks", consumer=consumer), checkpoint_timeout=2)
     run.read(1)
     server.request("DeleteStream", StreamName="clicks", EnforceConsumerDeletion=True)
     assert 'stream "clicks" does not exist' in run.failure()

@@ -55,7 +55,7 @@ def test_a_merged_shard_waits_for_its_slow_parent_and_starts_at_its_beginning(jo
     server.put("pair", payloads(["child"]))
 
     run.read(1)
-    run.wait_until(lambda: len(server.calls("ListShards")) > 1, "the child to be found")
+    run.wait_until(lambda: len(server.calls("ListShards")) > 3, "the child to be found")
     run.checkpoint()
     assert not server.calls(shard=child)
     stall.clear()

@@ -1,13 +1,14 @@
 import json
 import random
+import time
 import uuid
 from collections import Counter
 
 import pytest
 
-from streamlet import Bytes, Cause, Drop, Fail, JobFailed, Retry, TransientError
+from streamlet import Bytes, Cause, Drop, Fail, FailurePolicy, JobFailed, Retry, TransientError
 from streamlet_kinesis import KinesisSink
-from streamlet_kinesis._sandbox import Fault
+from streamlet_kinesis._sandbox import Fault, Rewrite
 from tests.kinesis.streams import by_key, keyed
 from tests.support.scale import scaled
 
@@ -165,7 +166,7 @@ def test_a_failed_call_goes_to_the_handler_and_is_not_resent_behind_it(
 def test_a_refusal_of_every_record_drops_none(jobs, server, point, code, cause):
     server.inject(point, code, times=None)
     with pytest.raises(JobFailed, match=cause):
-        jobs.write(keyed(range(3)), sink(), on_bad_record="drop")
+        jobs.write(keyed(range(3)), sink(), on_failure=FailurePolicy(Drop(), attempts=1))
 
 
 def test_a_missing_stream_fails_before_any_record(jobs):
@@ -200,3 +201,31 @@ def test_a_throttle_or_a_fault_at_the_start_does_not_end_the_job(jobs, server):
     jobs.write([["a", 0]], sink())
     assert written(server) == [["a", 0]]
     assert len(server.calls("DescribeStreamSummary")) == 3
+
+
+def test_a_record_is_too_large_only_by_the_limit_that_the_stream_has_now(jobs, server):
+    server.request("CreateStream", StreamName="s", ShardCount=1, MaxRecordSizeInKiB=2048)
+    before_it_was_raised = Rewrite(
+        lambda reply: reply["StreamDescriptionSummary"].update(MaxRecordSizeInKiB=1024)
+    )
+    server.inject("DescribeStreamSummary", before_it_was_raised)
+    server.inject("PutRecords", lambda call: time.sleep(1.1))  # A description is kept for 1 s.
+    out = sink("s", key=lambda _: "k", format=Bytes())
+    jobs.write([b"a", bytes(MIB + 1)], out, on_bad_record="drop")
+    assert [len(record.data) for record in server.records("s")] == [1, MIB + 1]
+
+
+def test_a_batch_of_records_that_grow_is_encoded_only_as_there_is_room(jobs, server):
+    small, large = 2000, 70
+    held = []
+
+    def grow(number):
+        if number < small:
+            return b"x"
+        held.append(number - max(small, server.count("clicks")))
+        return bytes(MIB - 100)
+
+    out = sink(key=str, format=Bytes(), value=grow)
+    jobs.write(range(small + large), out)
+    assert server.count("clicks") == small + large
+    assert max(held) <= 33

@@ -37,6 +37,13 @@ class Fault(Enum):
     """The subscription ends without an error."""
 
 
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """An untrue reply: the call takes effect, and `edit` changes its reply, or event, in place."""
+
+    edit: Callable[[dict[str, Any]], object]
+
+
 @dataclass(slots=True)
 class Call:
     """An HTTP call, one entry of a `PutRecords` call, or one event of a subscription."""
@@ -51,8 +58,8 @@ class Call:
     error: str | None = None
 
 
-Effect = str | Fault | Callable[[Call], str | Fault | None]
-"""An error code, a fault, or a function that does what it likes and may return either."""
+Effect = str | Fault | Rewrite | Callable[[Call], str | Fault | Rewrite | None]
+"""An error code, a fault, a rewrite, or a function that may return one or raise a `Refusal`."""
 
 
 @dataclass(slots=True)
@@ -87,7 +94,7 @@ class Faults:
         self.log: deque[Call] = deque(maxlen=max_logged_calls)
         self._lock = threading.Lock()
 
-    def meet(self, call: Call) -> Fault | None:
+    def meet(self, call: Call) -> Fault | Rewrite | None:
         """Log a call and apply the first rule that claims it. The caller acts out a fault."""
         with self._lock:
             self.log.append(call)

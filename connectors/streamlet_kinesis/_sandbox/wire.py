@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from streamlet_kinesis._sandbox import fan_out, managing, reading, writing  # noqa: F401
-from streamlet_kinesis._sandbox.faults import EVENT, Call, Fault, Refusal
+from streamlet_kinesis._sandbox.faults import EVENT, Call, Fault, Refusal, Rewrite
 from streamlet_kinesis._sandbox.service import OPERATIONS, Service
 from streamlet_kinesis._sandbox.settings import MIB
 from streamlet_kinesis._sandbox.tokens import from_token
@@ -22,7 +22,9 @@ _CREDENTIAL = re.compile(r"Credential=([^/]*)/[^/]*/([^/]*)/")
 _STREAM_IN_ARN = re.compile(r":stream/([^/]+)")
 
 
-def perform(service: Service, name: str, fields: dict[str, Any], fault: Fault | None = None) -> Any:
+def perform(
+    service: Service, name: str, fields: dict[str, Any], fault: Fault | Rewrite | None = None
+) -> Any:
     """Carry out one operation. It returns a reply, or a subscription."""
     if name not in OPERATIONS:
         raise Refusal("UnknownOperationException", f"the Kinesis stand-in has no {name!r}")
@@ -101,6 +103,8 @@ class Connection(BaseHTTPRequestHandler):
         elif isinstance(reply, fan_out.Subscription):
             self._stream(reply, call)
         else:
+            if isinstance(fault, Rewrite):
+                fault.edit(reply)
             self._send(200, b"<html>" if fault is Fault.GARBLE else msgspec.json.encode(reply))
 
     def _send(self, status: int, body: bytes) -> None:
@@ -126,6 +130,8 @@ class Connection(BaseHTTPRequestHandler):
                 if fault in (Fault.HANG_UP, Fault.LOSE_REPLY):
                     self.close_connection = True
                     return
+                if isinstance(fault, Rewrite):
+                    fault.edit(event)
                 frame = _frame("event", EVENT, event)
                 self._send_chunk(frame[:-4] + bytes(4) if fault is Fault.GARBLE else frame)
         except Refusal as refusal:
