@@ -7,6 +7,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import pytest
+
 
 class Registry(ThreadingHTTPServer):
     """`faults` are the next answers, each a (status, body) pair, or "hang" or "drop"."""
@@ -16,6 +18,7 @@ class Registry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.schemas = []
         self.subjects = {}
+        self.references = {}
         self.faults = []
         self.login = None
         self.requests = 0
@@ -30,11 +33,19 @@ class Registry(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def register(self, subject, schema):
+    def register(self, subject, schema, references=()):
+        """`references` are subjects, each named as the type that it defines."""
         if schema not in self.schemas:
             self.schemas.append(schema)
         self.subjects.setdefault(subject, []).append(schema)
-        return self.schemas.index(schema) + 1
+        schema_id = self.schemas.index(schema) + 1
+        named = [{"name": name, "subject": name, "version": 1} for name in references]
+        self.references.setdefault(schema_id, named)
+        return schema_id
+
+    def _described(self, schema_id):
+        text = json.dumps(self.schemas[schema_id - 1])
+        return {"id": schema_id, "schema": text, "references": self.references[schema_id]}
 
     def answer(self, path, body, authorization):
         if (
@@ -44,8 +55,11 @@ class Registry(ThreadingHTTPServer):
             return 401, {"error_code": 401, "message": "Unauthorized"}
         if found := re.fullmatch(r"/schemas/ids/(\d+)", path):
             if 0 < int(found[1]) <= len(self.schemas):
-                return 200, {"schema": json.dumps(self.schemas[int(found[1]) - 1])}
+                return 200, self._described(int(found[1]))
             return 404, {"error_code": 40403, "message": "Schema not found"}
+        if found := re.fullmatch(r"/subjects/([^/]+)/versions/1", path):
+            schema_id = self.schemas.index(self.subjects[found[1]][0]) + 1
+            return 200, {**self._described(schema_id), "subject": found[1], "version": 1}
         if found := re.fullmatch(r"/subjects/([^/]+)(/versions)?", path):
             subject, schema = found[1], json.loads(body["schema"])
             if not found[2] and schema not in self.subjects.get(subject, ()):
@@ -76,3 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    with Registry() as started:
+        monkeypatch.setenv("SCHEMA_REGISTRY_URL", started.url)
+        yield started

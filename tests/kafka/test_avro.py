@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import time
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,11 +16,11 @@ from streamlet import InvalidJob, Job, TransientError
 from streamlet.connector import ConnectorError
 from streamlet_kafka import Avro, KafkaSink
 from tests.kafka.reading import mocked
-from tests.kafka.registry import Registry
+from tests.kafka.registry import Registry, registry
 from tests.servers.kafka import read_topic
 from tests.support.waiting import wait_until
 
-__all__ = ["mocked"]
+__all__ = ["mocked", "registry"]
 
 
 def record(**fields):
@@ -35,13 +36,6 @@ ANN_FRAMED = b"\x00\x00\x00\x00\x01\x06ann\x06"
 class Click(msgspec.Struct):
     user: str
     views: int
-
-
-@pytest.fixture
-def registry(monkeypatch):
-    with Registry() as started:
-        monkeypatch.setenv("SCHEMA_REGISTRY_URL", started.url)
-        yield started
 
 
 def test_a_record_is_framed_with_the_id_that_its_subject_got(registry):
@@ -139,7 +133,7 @@ def test_a_registry_in_trouble_never_blames_the_record(registry, fault, method, 
         getattr(clicks, method)(argument)
 
 
-@pytest.mark.parametrize("status", [403, 409])
+@pytest.mark.parametrize("status", [403, 409, 422])
 def test_a_refusal_blames_the_destination_for_the_whole_batch(registry, status):
     registry.faults = [(status, {"error_code": status, "message": "no"})] * 2
     clicks = Avro(schema=CLICK, subject="clicks-value")
@@ -147,6 +141,95 @@ def test_a_refusal_blames_the_destination_for_the_whole_batch(registry, status):
     for _ in range(2):
         with pytest.raises(ConnectorError, match=f"registry at {registry.url}"):
             clicks.encode(ANN)
+
+
+def patiently(call, argument):
+    """As a job would, try again after a transient error."""
+
+    def attempt():
+        with contextlib.suppress(TransientError):
+            return [call(argument)]
+
+    return wait_until(attempt, timeout_s=10)[0]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"schema": json.dumps(CLICK)[:-9]},
+        {"schema": json.dumps(record(user="Undefined"))},
+        {"schema": json.dumps(record(user="double", views="double"))},
+        {"schema": json.dumps(record(other="string"))},
+        {"schema": 'syntax = "proto3";', "schemaType": "PROTOBUF"},
+    ],
+    ids=["cut short", "invalid", "another layout", "other fields", "another language"],
+)
+def test_one_untrue_schema_blames_no_record(registry, answer):
+    registry.register("clicks-value", CLICK)
+    registry.faults = [(200, answer)]
+    assert patiently(Avro(Click).decode, ANN_FRAMED) == Click("ann", 3)
+
+
+def test_an_untrue_referenced_schema_blames_no_record(registry):
+    registry.register("Click", CLICK)
+    registry.register("clicks-value", ["null", "Click"], references=["Click"])
+    registry.faults = [None, (200, {"id": 1, "subject": "Click", "version": 1})]
+    assert patiently(Avro().decode, b"\x00\x00\x00\x00\x02\x02" + ANN_FRAMED[5:]) == ANN
+
+
+@pytest.mark.parametrize("schema_id", ["1", -1, 2**40])
+def test_an_impossible_id_blames_no_record(registry, schema_id):
+    registry.faults = [(200, {"id": schema_id})]
+    assert patiently(Avro(schema=CLICK, subject="clicks-value").encode, ANN) == ANN_FRAMED
+
+
+def test_a_schema_is_confirmed_once_however_many_records_do_not_fit_it(registry):
+    registry.register("clicks-value", CLICK)
+    clicks = Avro()
+    for _ in range(5):
+        with pytest.raises(EOFError):
+            clicks.decode(ANN_FRAMED[:-2])
+    assert registry.requests == 2
+
+
+def test_a_payload_in_another_language_is_at_fault(registry):
+    registry.faults = [(200, {"schema": 'syntax = "proto3";', "schemaType": "PROTOBUF"})] * 2
+    with pytest.raises(ValueError, match="schema 1, which is PROTOBUF, not Avro"):
+        Avro().decode(ANN_FRAMED)
+
+
+def test_an_outage_does_not_count_as_time_in_which_an_id_was_unknown(registry, monkeypatch):
+    clicks, now_s = Avro(), 0
+    monkeypatch.setattr(time, "monotonic", lambda: now_s)
+    registry.faults = [None, (503, b""), None]
+    while registry.faults:
+        with pytest.raises(TransientError):
+            clicks.decode(ANN_FRAMED)
+        now_s += 5
+
+
+def test_a_login_that_has_worked_fails_the_job_only_once_it_stays_refused(registry, monkeypatch):
+    registry.register("clicks-value", CLICK)
+    clicks, now_s = Avro(schema=CLICK, subject="clicks-value"), 0
+    monkeypatch.setattr(time, "monotonic", lambda: now_s)
+    clicks.decode(ANN_FRAMED)
+    registry.login = "app:changed"
+    with pytest.raises(TransientError, match="401"):
+        clicks.encode(ANN)
+
+    now_s = 11
+    with pytest.raises(ConnectorError, match=r"basic\.auth\.user\.info"):
+        clicks.encode(ANN)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "body"),
+    [(record(), {}, b""), ('"bytes"', b"\xff", b"\xff"), ('"string"', "a", b"\x02a")],
+)
+def test_the_smallest_schemas_are_written_and_read(registry, schema, value, body):
+    small = Avro(schema=schema, subject="small-value")
+    assert small.encode(value) == ANN_FRAMED[:5] + body
+    assert small.decode(ANN_FRAMED[:5] + body) == value
 
 
 def test_a_replica_that_lags_behind_a_new_schema_blames_no_record(registry):

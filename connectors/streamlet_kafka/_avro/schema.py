@@ -1,0 +1,89 @@
+"""A parsed schema as a graph of nodes, in which a reference to a named type is that type."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+NAMED = ("record", "enum", "fixed")
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    kind: str
+    """Avro's word for it: "record", "array", "union", "long" and so on."""
+    name: str
+    """What a union calls this branch: a named type's full name, and otherwise its kind."""
+    reference: Any
+    """Its schema, with each named type given only by name."""
+    logical_type: str = ""
+    aliases: Iterable[str] = ()
+    fields: dict[str, "Node"] = field(default_factory=dict)
+    items: "Node | None" = None
+    """An array's items, or a map's values."""
+    branches: list["Node"] = field(default_factory=list)
+    """A union's branches, but for null."""
+
+
+class Schema:
+    def __init__(self, text: str, referenced: dict[str, Any] | None = None) -> None:
+        """`referenced` holds the definitions that `text` takes from other subjects, by name."""
+        from confluent_kafka.schema_registry.avro import parse_schema_with_repo
+
+        text = text.strip()
+        # Confluent's serializers register a bare primitive in this form, and a lookup must match.
+        self.text = text if text.startswith(("{", "[")) else f'{{"type":{text}}}'
+        self.parsed: Any = parse_schema_with_repo(self.text, referenced or {})
+        self.has_choices = False
+        """Some union has two branches besides null."""
+        self.renamed_fields: dict[str, list[str]] = {}
+        """For each alias of a field, the names that it stands for."""
+        self._definitions: dict[str, Any] = {}
+        self._named: dict[str, Node] = {}
+        self._probes: dict[Node, Any] = {}
+        self.root = self._node(self.parsed)
+
+    def fits(self, node: Node, value: Any) -> bool:
+        from fastavro import parse_schema, validate
+
+        if node not in self._probes:
+            # Only a parsed record carries the definitions of the names in it.
+            fields = [{"name": "value", "type": node.reference}]
+            probe = {"type": "record", "name": "_StreamletProbe", "fields": fields}
+            self._probes[node] = parse_schema(probe, dict(self._definitions))
+        try:
+            return validate({"value": value}, self._probes[node], raise_errors=False)
+        except ValueError:  # A logical type raises at a value that it cannot convert.
+            return False
+
+    def _node(self, schema: Any) -> Node:
+        if isinstance(schema, str):
+            return self._named.get(schema) or Node(schema, schema, schema)
+        if isinstance(schema, list):
+            branches = [self._node(branch) for branch in schema]
+            node = Node("union", "union", [branch.reference for branch in branches])
+            node.branches = [branch for branch in branches if branch.kind != "null"]
+            self.has_choices |= len(node.branches) > 1
+            return node
+        kind = "record" if schema["type"] == "error" else schema["type"]
+        node = Node(kind, kind, schema, schema.get("logicalType", ""), schema.get("aliases", ()))
+        if kind in NAMED:
+            node.name = node.reference = schema["name"]
+            self._named[node.name], self._definitions[node.name] = node, schema
+        if key := {"array": "items", "map": "values"}.get(kind):
+            node.items = self._node(schema[key])
+            node.reference = {"type": kind, key: node.items.reference}
+        for each in schema["fields"] if kind == "record" else ():
+            node.fields[each["name"]] = self._node(each["type"])
+            for alias in each.get("aliases", ()):
+                self.renamed_fields.setdefault(alias, []).append(each["name"])
+        return node
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def names_of(kind: type) -> list[str]:
+    """The names by which a class chooses a branch: a Struct's tag, and then the class's own."""
+    tag = getattr(getattr(kind, "__struct_config__", None), "tag", None)
+    return [tag, kind.__name__] if isinstance(tag, str) else [kind.__name__]
