@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from streamlet._api.failures import blame_format
 from streamlet._api.sinks import Receipt, Sink, SinkContext, Writer
 
 
@@ -14,7 +15,15 @@ class Console(Sink[object], Writer[object]):
         return self
 
     def write(self, records: Sequence[object], receipt: Receipt) -> None:
-        if not self._silent:
-            sys.stdout.write("".join(f"{record}\n" for record in records))
-            sys.stdout.flush()
-        receipt.delivered(len(records))
+        if self._silent:
+            receipt.delivered(len(records))
+            return
+        lines = []
+        for index, record in enumerate(records):
+            try:
+                lines.append(f"{record}\n")
+            except Exception as error:
+                receipt.failed(index, error, blame_format(error))
+        sys.stdout.write("".join(lines))
+        sys.stdout.flush()
+        receipt.delivered(len(lines))

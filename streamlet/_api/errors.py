@@ -14,7 +14,7 @@ _SECRET = re.compile(
 )
 """A password written into a line of the job: in a URL, or as an argument or a setting."""
 _OWN_FOLDERS = str(Path(__file__).parents[2] / "streamlet")
-_NOT_USER_CODE = (
+NOT_USER_CODE = (
     "<",
     f"{_OWN_FOLDERS}/",
     f"{_OWN_FOLDERS}_",
@@ -50,16 +50,24 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def message_of(error: BaseException) -> str:
+    """Empty where `str` fails, as it does for an error that holds a very deep record."""
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
 def describe(error: BaseException) -> str:
     """One line for any exception. Our own errors are sentences already, so they drop the type."""
-    text = printable(str(error))
+    text = printable(message_of(error))
     if text and isinstance(error, ConnectorError | TransientError | InvalidJob | JobFailed):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def is_user_code(filename: str) -> bool:
-    return not filename.startswith(_NOT_USER_CODE)
+    return not filename.startswith(NOT_USER_CODE)
 
 
 def user_lines(error: BaseException) -> list[str]:

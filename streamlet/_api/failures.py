@@ -128,16 +128,31 @@ def backoff_s(attempt: int, jitter: float, ceiling_s: float = MAX_BACKOFF_S) -> 
     return jitter * min(ceiling_s, FIRST_BACKOFF_S * 2.0 ** min(attempt - 1, 30))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Also where a library raised an error of its own from the `MemoryError`."""
+    return isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError)
+
+
+def _not_the_record(error: Exception) -> Cause | None:
+    """The cause of an error that lies with the machine, a service or the job, wherever it rose."""
+    # Only the system sets `errno`: gzip and others raise an OSError without one for bad data.
+    from_system = isinstance(error, OSError) and error.errno is not None
+    passing = isinstance(error, TransientError | ConnectionError | TimeoutError)
+    if from_system or passing or is_out_of_memory(error):
+        return Cause.TRANSIENT
+    if isinstance(error, ConnectorError | InvalidJob | ImportError):
+        return Cause.DESTINATION
+    return None
+
+
 def blame_function(error: Exception) -> Cause:
     """The cause of an exception from one of the user's functions."""
-    return Cause.TRANSIENT if isinstance(error, TransientError | OSError) else Cause.RECORD
+    return Cause.TRANSIENT if isinstance(error, OSError) else blame_format(error)
 
 
 def blame_format(error: Exception) -> Cause:
     """The cause of an exception from a format."""
-    if isinstance(error, ConnectorError):
-        return Cause.DESTINATION
-    return Cause.TRANSIENT if isinstance(error, TransientError) else Cause.RECORD
+    return _not_the_record(error) or Cause.RECORD
 
 
 def blame_batch_call(error: Exception) -> Cause:
@@ -147,4 +162,4 @@ def blame_batch_call(error: Exception) -> Cause:
     at_fault = isinstance(error, ValueError | TypeError | LookupError) or bool(
         names & {"DataError", "IntegrityError"}
     )
-    return Cause.RECORD if at_fault and not isinstance(error, TransientError) else Cause.TRANSIENT
+    return blame_format(error) if at_fault else Cause.TRANSIENT

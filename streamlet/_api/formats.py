@@ -14,7 +14,7 @@ T = TypeVar("T", default=Any)
 
 
 class Format(Protocol[T]):
-    """An exception blames the record, unless it is a `TransientError` or a `ConnectorError`."""
+    """An exception blames the record, unless `blame_format` finds another cause in it."""
 
     def decode(self, payload: bytes, /) -> T: ...
 

@@ -18,6 +18,7 @@ from streamlet._api.failures import (
     FailurePolicy,
     Origin,
     Retry,
+    is_out_of_memory,
 )
 from streamlet._api.times import seconds
 from streamlet._operators.tasks import Host
@@ -62,6 +63,12 @@ class Decisions:
 
         `ordinal` is the record's place in the step's input, which tells bad neighbours.
         """
+        if is_out_of_memory(error):
+            # No handler is asked: one that drops whatever fails would drop good records.
+            advice = "give the job more memory, or make it hold less"
+            place = _place(origin, "it was at a record from {}")
+            headline = f'"{self._step}" ran out of memory'
+            raise Restartable(report(headline, *user_lines(error), place, advice)) from error
         is_bad = cause is Cause.RECORD and ordinal is not None
         failure = Failure(
             record=record,

@@ -11,14 +11,22 @@ from streamlet._api.steps import FoldStep, KeyedStep
 from streamlet._api.times import BEFORE_TIME, END_OF_TIME
 from streamlet._api.windows import Session
 from streamlet._operators.agenda import Agenda
-from streamlet._operators.elements import MAX_BATCH_RECORDS, Barrier, Batch, Watermark
+from streamlet._operators.elements import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_RECORDS,
+    Barrier,
+    Batch,
+    Watermark,
+)
 from streamlet._operators.operator import Environment, Operator, Snapshot
+from streamlet._operators.sizes import record_sizes
 from streamlet._operators.tasks import AT_ONCE, Task
 from streamlet._plan.state_types import initial_of
 from streamlet._store.keys import KEY_GROUPS
 from streamlet._store.manifest import KeyedState, StepState
 from streamlet._store.state import GroupCodec, KeyGroup
 
+TIMERS_PER_LOOK = 20
 MAX_STATE_FILES = 16
 """Groups are written again, though unchanged, rather than keep more files than this alive."""
 
@@ -73,10 +81,10 @@ class KeyedOperator(Operator):
     def _on_batch(self, batch: Batch) -> Task[None]:
         on_record = self._on_record
         self._has_time = batch.times is not None
+        assert batch.keys is not None and batch.groups is not None
         self._changed.update(batch.groups)
-        records = zip(
-            batch.keys, batch.groups, batch.times or repeat(BEFORE_TIME), batch.values, strict=False
-        )
+        times = batch.times or repeat(BEFORE_TIME, len(batch.values))
+        records = zip(batch.keys, batch.groups, times, batch.values, strict=True)
         for index, (key, group, time, value) in enumerate(records):
             try:
                 on_record(key, group, time, value)
@@ -103,11 +111,16 @@ class KeyedOperator(Operator):
             except Exception as error:
                 again = partial(self._on_timer, group, time)
                 yield from self._settle(again, key, error, blame_function)
-            if fired % MAX_BATCH_RECORDS == 0:
+            if fired % TIMERS_PER_LOOK == 0 and self._has_a_batch(fired):
                 yield from self._flush()
                 yield AT_ONCE
         yield from self._flush()
         return fired
+
+    def _has_a_batch(self, fired: int) -> bool:
+        """Timers can emit any amount from little state, so the newest output stands for all."""
+        size_bytes = sum(record_sizes(self._out_values[-1:])) * len(self._out_values)
+        return fired % MAX_BATCH_RECORDS == 0 or size_bytes >= MAX_BATCH_BYTES
 
     def _flush(self, size_bytes: int = 0) -> Task[None]:
         values, times = self._out_values, self._out_times

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from streamlet._api.errors import describe
+from streamlet._api.errors import InvalidJob, describe
 from streamlet._api.failures import Cause, blame_batch_call
 from streamlet._api.steps import MapBatchStep
 from streamlet._api.times import format_duration
@@ -152,7 +152,7 @@ class MapBatch(Operator):
 
             returned = wait_for(returned)
         if returned is None or isinstance(returned, str | bytes | dict):
-            raise TypeError(f"map_batch's function returned {type(returned).__name__}, not a list")
+            raise InvalidJob(f"map_batch's function returned {type(returned).__name__}, not a list")
         results = list(returned)
         if len(results) != count:
             raise ValueError(

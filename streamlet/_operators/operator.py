@@ -155,7 +155,7 @@ class Operator:
         return self._send(batch, self.outputs)
 
     def _send(self, batch: Batch, outputs: Sequence[Output]) -> Task[None]:
-        for part in batch.cut(MAX_BATCH_RECORDS) if batch.values else ():
+        for part in batch.cut(MAX_BATCH_RECORDS):
             for output in outputs:
                 if not output.has_room():
                     self.blocked_since = self._host.now()

@@ -5,6 +5,7 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Final
 
+from streamlet._api.errors import InvalidJob
 from streamlet._api.steps import ProcessStep
 from streamlet._api.times import BEFORE_TIME, Instant, to_datetime, to_micros
 from streamlet._operators.agenda import Agenda
@@ -45,7 +46,7 @@ class _Call:
     @property
     def timestamp(self) -> datetime:
         if self._time == BEFORE_TIME:
-            raise ValueError("ctx.timestamp needs event time: pass event_time= to every source")
+            raise InvalidJob("ctx.timestamp needs event time: pass event_time= to every source")
         return to_datetime(self._time)
 
     @property
@@ -54,7 +55,7 @@ class _Call:
 
     def timer(self, at: Instant) -> None:
         if self._operator._timer_function is None:
-            raise ValueError("ctx.timer has nothing to call: pass on_timer= to process")
+            raise InvalidJob("ctx.timer has nothing to call: pass on_timer= to process")
         self._timers[to_micros(at)] = True
 
     def cancel_timer(self, at: Instant) -> None:
@@ -137,7 +138,7 @@ class Process(KeyedOperator):
 
     def _outputs(self, returned: Any, call: _Call, inputs: tuple[Any, ...]) -> list[Any]:
         if not isinstance(returned, list | Iterator):
-            raise TypeError(
+            raise InvalidJob(
                 f"the function returned a {type(returned).__name__}: "
                 "yield each output, or return a list of them, or None"
             )

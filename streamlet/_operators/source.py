@@ -9,16 +9,16 @@ import msgspec
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.failures import Origin, blame_format
+from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.sources import Chunk, Record, Split
 from streamlet._api.steps import SourceStep
 from streamlet._api.times import END_OF_TIME, MICROS, to_datetime, to_micros
-from streamlet._operators.elements import MAX_BATCH_RECORDS, Barrier, Batch
+from streamlet._operators.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
 from streamlet._operators.fetcher import Feed, Fetched, Fetcher
 from streamlet._operators.operator import Environment, Operator, Snapshot
 from streamlet._operators.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._store.manifest import SplitState
 
-MAX_BATCH_BYTES = 2**20
 SLOW_BATCH_S = 0.1
 """Batches shrink while they take longer than this, so that a barrier never waits long."""
 MAX_FUTURE_MICROS = 86400 * MICROS
@@ -156,6 +156,11 @@ class SourceOperator(Operator):
             # The index of each payload rides along as its time, to survive dropped records.
             batch.times = range(start, start + len(batch.values))
         values, batch = yield from self._apply(decode, batch, blame_format)
+        if nests_too_deeply(values):
+            # Decoded again, so that the handler gets the payload, which a dead letter can hold.
+            values, batch = yield from self._apply(
+                lambda payload: check_nesting(decode(payload)), batch, blame_format
+            )
         if batch.times is not None:
             values = _as_records(values, batch.times, feed.split.id, chunk)
         batch = Batch(values, None, batch.origin, batch.size_bytes)

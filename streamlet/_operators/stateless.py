@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate, chain, repeat
 from typing import Any
 
+from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.steps import FunctionStep
 from streamlet._operators.elements import Batch, no_origin
 from streamlet._operators.operator import Environment, Operator
@@ -25,7 +26,8 @@ class Map(_Stateless):
 
 class Filter(_Stateless):
     def _on_batch(self, batch: Batch) -> Task[None]:
-        verdicts, batch = yield from self._apply(self._function, batch)
+        function = self._function
+        verdicts, batch = yield from self._apply(lambda value: bool(function(value)), batch)
         yield from self._emit(batch.where(verdicts))
 
 
@@ -61,6 +63,8 @@ class KeyBy(_Stateless):
             groups.append(key_group(key))
             return key
 
+        if nests_too_deeply(batch.values):
+            _, batch = yield from self._apply(check_nesting, batch)
         keys, batch = yield from self._apply(key_of, batch)
         # No origin: it cannot cross processes, and a job behaves alike at any parallelism.
         yield from self._emit(

@@ -3,7 +3,7 @@
 from functools import partial
 
 from streamlet._api.errors import JobFailed, describe, report
-from streamlet._operators.elements import Batch, Element, no_origin
+from streamlet._operators.elements import Batch, Element
 from streamlet._operators.tasks import Host
 from streamlet._runtime.channels import Channel
 from streamlet._runtime.mailbox import Mailbox
@@ -61,19 +61,12 @@ class Exchange:
     def _deal(self, batch: Batch) -> None:
         hands: list[list[int]] = [[] for _ in self.channels]
         owners = self._owners
-        for index, group in enumerate(batch.groups):
+        for index, group in enumerate(batch.groups or ()):
             hands[owners[group]].append(index)
         for peer, hand in enumerate(hands):
             if not hand:
                 continue
-            part = Batch(
-                [batch.values[index] for index in hand],
-                batch.times and [batch.times[index] for index in hand],
-                no_origin,
-                batch.size_bytes * len(hand) // len(batch.values),
-                [batch.keys[index] for index in hand],
-                [batch.groups[index] for index in hand],
-            )
+            part = batch.at(hand)
             if peer == self._worker:
                 self._local.send(part)
             else:

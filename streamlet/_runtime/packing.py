@@ -20,7 +20,7 @@ def pack(batch: Batch) -> bytes:
         columns = [batch.values]
     else:
         columns = [_packed(list(map(attrgetter(f), batch.values))) for f in kind.__struct_fields__]
-    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, bytes(batch.groups))
+    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, bytes(batch.groups or ()))
     return pickle.dumps(content, pickle.HIGHEST_PROTOCOL)
 
 

@@ -1,20 +1,25 @@
 """Dead letters: JSON Lines that are written with a checkpoint, and published when it completes."""
 
 import base64
+import reprlib
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from streamlet._api.errors import MAX_MESSAGE_CHARS, JobFailed, describe
+from streamlet._api.errors import MAX_MESSAGE_CHARS, JobFailed, describe, message_of
 from streamlet._api.failures import Cause, Failure, Origin
+from streamlet._api.nesting import check_nesting
 from streamlet._api.stores import Store
 from streamlet._store.checkpoints import existing_head, path_of, read_blobs, read_manifest
-from streamlet._store.manifest import FORMAT, Manifest, check_version
+from streamlet._store.manifest import Manifest, check_version
 
 FOLDER = "dead-letters"
+VERSION = 1
+"""Letters outlive checkpoints and are read by other jobs, so they have a version of their own."""
 Encoding = Literal["json", "text", "base64", "repr"]
 
 
@@ -24,7 +29,7 @@ class LetterError(Struct):
 
 
 class Letter(Struct, kw_only=True):
-    version: int = FORMAT
+    version: int = VERSION
     step: str
     cause: Cause
     attempt: int
@@ -48,7 +53,7 @@ class _Version(Struct):
 
 def encode_letter(failure: Failure, time: datetime) -> bytes:
     encoding, payload = _payload(failure.record)
-    message = _encodable(str(failure.error)[:MAX_MESSAGE_CHARS])
+    message = _encodable(message_of(failure.error)[:MAX_MESSAGE_CHARS])
     letter = Letter(
         step=failure.step,
         cause=failure.cause,
@@ -69,11 +74,14 @@ def _payload(record: Any) -> tuple[Encoding, bytes]:
             return "text", encode(record.decode())
         except UnicodeDecodeError:
             return "base64", encode(record)
-    try:
+    with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         # Formatted, since a record may hold raw JSON with line breaks of its own.
-        return "json", msgspec.json.format(encode(record), indent=-1)
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-        return "repr", encode(_encodable(repr(record)))
+        return "json", msgspec.json.format(encode(check_nesting(record)), indent=-1)
+    try:
+        text = repr(record)
+    except Exception:
+        text = reprlib.repr(record)  # It cuts nesting short, and survives a `__repr__` that raises.
+    return "repr", encode(_encodable(text))
 
 
 def _encodable(text: str) -> str:
@@ -113,7 +121,7 @@ def read_letters(store: Store, name: str) -> Iterator[Letter]:
             continue
         where = f"{path_of(store, name)}, line {number},"
         try:
-            check_version(msgspec.json.decode(line, type=_Version).version, where)
+            check_version(msgspec.json.decode(line, type=_Version).version, where, VERSION)
             letter = msgspec.json.decode(line, type=Letter)
             letter.payload_bytes()
         except (ValueError, RecursionError, msgspec.DecodeError) as error:

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 from streamlet._api.errors import JobFailed, describe, report
 from streamlet._api.times import BEFORE_TIME
 
-FORMAT = 1
+FORMAT = 2
 R = TypeVar("R")
 
 
@@ -117,10 +117,10 @@ def unseal(data: bytes, kind: type[R], path: str) -> R:
         raise damaged(path, describe(error)) from None
 
 
-def check_version(version: int, path: str) -> None:
-    if version > FORMAT:
+def check_version(version: int, path: str, newest: int = FORMAT) -> None:
+    if version > newest:
         raise JobFailed(
-            f"{path} has format version {version}, and this release reads up to {FORMAT}: "
+            f"{path} has format version {version}, and this release reads up to {newest}: "
             "upgrade Streamlet"
         )
     if version < 1:

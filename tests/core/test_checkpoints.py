@@ -268,8 +268,8 @@ def test_a_newer_format_is_refused_by_name():
     job = pipe(Log("in").append([1]), Scripted())
     job.run()
     head = Path(DIRECTORY, "head.json")
-    head.write_text(json.dumps({"format": 2, "anything": "else"}))
-    with pytest.raises(JobFailed, match=r"head\.json has format version 2.*upgrade"):
+    head.write_text(json.dumps({"format": 3, "anything": "else"}))
+    with pytest.raises(JobFailed, match=r"head\.json has format version 3.*upgrade"):
         job.run()
 
 

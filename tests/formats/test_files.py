@@ -14,7 +14,7 @@ from streamlet_kinesis import KinesisSource
 from tests.formats.job import KEYS, build
 from tests.formats.sealing import body_of, manifests, rewrite
 
-NEWER = "has format version 2, and this release reads up to 1: upgrade Streamlet"
+NEWER = "has format version {}, and this release reads up to {}: upgrade Streamlet"
 
 
 def test_each_kind_of_key_stays_in_its_group():
@@ -73,7 +73,7 @@ def test_dead_letters_replay_byte_for_byte(stored):
 def test_a_newer_dead_letter_is_refused(stored):
     file = min(Path("checkpoints/dead-letters").iterdir())
     file.write_text('{"version":2,"laid out":"in some other way"}\n')
-    with pytest.raises(JobFailed, match=re.escape(f"{file}, line 1, {NEWER}")):
+    with pytest.raises(JobFailed, match=re.escape(f"{file}, line 1, {NEWER.format(2, 1)}")):
         replayed("events")
 
 
@@ -81,9 +81,9 @@ def test_a_newer_dead_letter_is_refused(stored):
 @pytest.mark.parametrize("directory", ["checkpoints", "savepoint"])
 def test_a_newer_head_or_manifest_is_refused_and_left_as_it_is(stored, directory, kind):
     file = Path(directory, "head.json") if kind == "head" else manifests(directory)[0]
-    rewrite(file, newer := {"laid out": "in some other way"}, version=2)
+    rewrite(file, newer := {"laid out": "in some other way"}, version=3)
     seeded = {"checkpoints": "new", "from_savepoint": directory}
-    with pytest.raises(JobFailed, match=re.escape(f"{file} {NEWER}")):
+    with pytest.raises(JobFailed, match=re.escape(f"{file} {NEWER.format(3, 2)}")):
         build().run(**(seeded if directory == "savepoint" else {"checkpoints": directory}))
     assert body_of(file) == newer
 

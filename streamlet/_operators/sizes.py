@@ -1,0 +1,28 @@
+"""Roughly how many bytes records hold, whatever their type."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+
+def record_sizes(records: Sequence[Any]) -> list[int]:
+    """Their sizes as MessagePack, which is the quickest way to walk a record."""
+    try:
+        return list(map(len, map(_encode, records)))
+    except Exception:
+        return list(map(_shallow_size, records))
+
+
+def _shallow_size(value: Any) -> int:
+    """With its own fields only: further references may lead to things that records share."""
+    names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    else:
+        parts = [getattr(value, name, None) for name in names]
+    return sys.getsizeof(value) + sum(map(sys.getsizeof, parts))
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=lambda value: bytes(_shallow_size(value))).encode
