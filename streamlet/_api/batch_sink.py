@@ -44,6 +44,7 @@ class BatchSink(Sink[T]):
             raise InvalidJob("BatchSink's open is a generator: add @contextlib.contextmanager")
         self._open = open
         self._max_size = check_count(max_size, "BatchSink's max_size")
+        self._least_pending = 2 * max_size  # One batch being written, and the next.
         self._max_wait_s = seconds(max_wait, "BatchSink's max_wait")
 
     def open(self, context: SinkContext) -> Writer[T]:

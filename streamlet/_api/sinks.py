@@ -88,7 +88,7 @@ class Writer(ABC, Generic[T]):
         """Move work along. Called every 10 ms while records are pending, else twice a second."""
 
     def flush(self) -> None:
-        """A checkpoint waits: hold nothing back. Called repeatedly until nothing is pending."""
+        """A checkpoint waits, or new records do: hold nothing back. Called repeatedly meanwhile."""
 
     def full(self) -> bool:
         """Whether to hold back new batches. Retries still come."""
@@ -121,6 +121,8 @@ class Sink(ABC, Generic[T]):
 
     transactional: bool = False
     """Its writers' `prepare` and `commit` are called at each checkpoint."""
+    _least_pending: int = 0
+    """How many records it may hold, however slow it is."""
 
     @abstractmethod
     def open(self, context: SinkContext) -> Writer[T]:

@@ -20,6 +20,9 @@ log = logging.getLogger("streamlet")
 
 BUDGET_BYTES = 64 * 2**20
 """For chunks that wait in the queue, and for what the reads under way may bring."""
+SLOW_BUDGET_BYTES = 64 * 2**20
+"""For what slow reads may bring. They are counted apart, so that they keep no other waiting."""
+SLOW_READ_S = 0.5
 FULL_READ_BYTES = 8 * 2**20
 QUIET_READ_BYTES = 2**20
 STILL_QUIET_S = 5.0
@@ -27,6 +30,9 @@ RECORD_OVERHEAD_BYTES = 300
 CHUNKS_AHEAD = 2
 POLL_S = 0.1
 WARN_EVERY_S = 30.0
+READ_ANSWERS_S = 2.0
+WAIT_ANSWERS_S = 10.0
+"""How soon a read, and a wait, must return for their split to go on counting as caught up."""
 HUNG_READ_S = 60.0
 
 
@@ -49,6 +55,10 @@ class Feed:
     reader: SplitReader | None = None
     call: Future[Any] | None = None
     called_at: float = 0.0
+    answer_by: float = WHEN_WOKEN
+    slow: bool = False
+    """Its last read was slow, so its next one starts in the slow budget."""
+    reserved_bytes: int = 0
     fetched_to: Any = None
     queued: int = 0
     quiet: bool = False
@@ -95,6 +105,10 @@ class Fetcher:
         self._order = count()
         self._returned: deque[Callable[[], None]] = deque()
         self._used_bytes = 0
+        self._slow_bytes = 0
+        self._prompt_reads: dict[Feed, None] = {}
+        """Those under way that are not slow so far, oldest first."""
+        self._slow_due: deque[Feed] = deque()
         self._warned_at = -WARN_EVERY_S
 
     def add(self, feed: Feed) -> None:
@@ -131,13 +145,15 @@ class Fetcher:
         """Checkpoints go on past a read that hangs, so their timeout would never notice it."""
         limit_s = max(self._patience_s, HUNG_READ_S)
         while True:
-            yield from sleep(self._host, HUNG_READ_S / 4)
+            yield from sleep(self._host, READ_ANSWERS_S / 2)
+            now = self._host.now()
             for feed in self.open_feeds.values():
-                took_s = self._host.now() - feed.called_at if feed.call else 0
-                if took_s >= HUNG_READ_S / 2:
+                if now > feed.answer_by:
+                    self._rouse(feed)
+                took_s = now - feed.called_at if feed.call else 0
+                if took_s >= WAIT_ANSWERS_S:
                     read = f'source "{self._name}" has waited {format_duration(took_s)}'
                     feed.error = f"{read} for a read of {printable(feed.split.id)}"
-                    self._rouse(feed)
                     if took_s >= limit_s:
                         raise Restartable(feed.error)
 
@@ -154,26 +170,65 @@ class Fetcher:
         return feed.queued >= CHUNKS_AHEAD or self._is_ahead(feed)
 
     def _schedule(self, feed: Feed, delay_s: float) -> None:
-        heapq.heappush(self._due, (self._host.now() + delay_s, next(self._order), feed))
+        due_at = self._host.now() + delay_s
+        feed.answer_by = due_at + READ_ANSWERS_S
+        heapq.heappush(self._due, (due_at, next(self._order), feed))
 
     def _start_reads(self) -> float:
+        """Start the reads that are due and have room. Return when to try again."""
         now = self._host.now()
-        while self._due:
+        look_again_at = self._set_slow_reads_aside(now)
+        while self._due and self._due[0][0] <= now:
             due_at, _, feed = self._due[0]
-            if due_at > now:
-                return due_at
             quiet = feed.quiet and now - due_at < STILL_QUIET_S
-            reserved = QUIET_READ_BYTES if quiet else FULL_READ_BYTES
+            feed.reserved_bytes = QUIET_READ_BYTES if quiet else FULL_READ_BYTES
             feed.held = self._must_hold(feed)
             if feed.held:
                 self._rouse(feed)
+            elif feed.slow:
+                self._slow_due.append(feed)
+            elif self._has_room(feed):
+                self._used_bytes += feed.reserved_bytes
+                self._prompt_reads[feed] = None
+                self._call(feed, partial(self._read, feed), self._on_chunk)
+                look_again_at = min(look_again_at, now + SLOW_READ_S)
             else:
-                if self._used_bytes + reserved > BUDGET_BYTES:
-                    break
-                self._used_bytes += reserved
-                self._call(feed, partial(self._read, feed), self._on_chunk, reserved)
+                break
             heapq.heappop(self._due)
+        else:
+            look_again_at = self._due[0][0] if self._due else WHEN_WOKEN
+        while self._slow_due and self._has_slow_room(feed := self._slow_due[0]):
+            if not self._has_room(feed):
+                break
+            self._slow_bytes += self._slow_due.popleft().reserved_bytes
+            self._call(feed, partial(self._read, feed), self._on_chunk)
+        return look_again_at
+
+    def _set_slow_reads_aside(self, now: float) -> float:
+        """Move them to the slow budget. Return when the oldest of the rest will count as slow."""
+        while feed := next(iter(self._prompt_reads), None):
+            if now < feed.called_at + SLOW_READ_S:
+                return feed.called_at + SLOW_READ_S
+            if not self._has_slow_room(feed):
+                break
+            del self._prompt_reads[feed]
+            self._used_bytes -= feed.reserved_bytes
+            self._slow_bytes += feed.reserved_bytes
         return WHEN_WOKEN
+
+    def _has_room(self, feed: Feed) -> bool:
+        return self._used_bytes + feed.reserved_bytes <= BUDGET_BYTES
+
+    def _has_slow_room(self, feed: Feed) -> bool:
+        return self._slow_bytes + feed.reserved_bytes <= SLOW_BUDGET_BYTES
+
+    def _release(self, feed: Feed) -> None:
+        if feed in self._prompt_reads:
+            del self._prompt_reads[feed]
+            self._used_bytes -= feed.reserved_bytes
+        else:
+            self._slow_bytes -= feed.reserved_bytes
+        feed.reserved_bytes = 0
 
     def _read(self, feed: Feed) -> Chunk:
         """Runs on an I/O thread."""
@@ -189,11 +244,7 @@ class Fetcher:
         return chunk
 
     def _call(
-        self,
-        feed: Feed,
-        function: Callable[[], Any],
-        then: Callable[[Feed, Any], None],
-        reserved_bytes: int = 0,
+        self, feed: Feed, function: Callable[[], Any], then: Callable[[Feed, Any], None]
     ) -> None:
         feed.called_at = self._host.now()
         feed.call = self._threads.call(function)
@@ -201,7 +252,9 @@ class Fetcher:
         # Given the future, not closing over it: that cycle would keep every chunk alive.
         def finish(future: Future[Any]) -> None:
             feed.call = None
-            self._used_bytes -= reserved_bytes
+            if feed.reserved_bytes:
+                feed.slow = self._host.now() - feed.called_at >= SLOW_READ_S
+                self._release(feed)
             try:
                 result = future.result()
             except Exception as error:
@@ -226,6 +279,7 @@ class Fetcher:
             return
         can_wait = type(feed.reader).wait is not SplitReader.wait
         if can_wait and (chunk.caught_up or not payloads):
+            feed.answer_by = self._host.now() + WAIT_ANSWERS_S
             self._call(feed, feed.reader.wait, self._on_waited)
         else:
             self._on_waited(feed, bool(has_moved) and not chunk.caught_up)

@@ -1,11 +1,12 @@
 """Feeds a sink's writer, counts what is pending, and holds the barrier until nothing is."""
 
 import heapq
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from streamlet._api.errors import JobFailed, describe, printable
@@ -14,10 +15,13 @@ from streamlet._api.sinks import Receipt, SinkContext, Writer
 from streamlet._api.steps import SinkStep
 from streamlet._operators.elements import Barrier, Batch
 from streamlet._operators.operator import Environment, Operator, Snapshot
+from streamlet._operators.pending_limit import PendingLimit
+from streamlet._operators.sizes import record_sizes
 from streamlet._operators.tasks import WHEN_WOKEN, Task, result_of, until
 
-MAX_PENDING_RECORDS = 20_000
 MAX_PENDING_BYTES = 32 * 2**20
+MAX_PART_BYTES = 4 * 2**20
+FLUSH_AFTER_S = 0.05
 BUSY_POLL_S = 0.01
 IDLE_POLL_S = 0.5
 STALLED_S = 1.0
@@ -38,6 +42,7 @@ class SinkOperator(Operator):
         self._writer: Writer[Any] = _UNOPENED
         self._pending = 0
         self._pending_bytes = 0
+        self._limit = PendingLimit(env.options.checkpoint_timeout_s, step.sink._least_pending)
         self._reports: deque[Callable[[], None]] = deque()
         self._retries: list[tuple[float, int, _Ticket, int]] = []
         self._order = count()
@@ -100,15 +105,30 @@ class SinkOperator(Operator):
         self.committed = barrier.number
 
     def _on_batch(self, batch: Batch) -> Task[None]:
-        yield from until(self._has_room)
-        ticket = _Ticket(self, batch, first_ordinal=self.counts.records_in)
-        self._add_pending(ticket, len(batch.values))
-        self._writer.write(batch.values, ticket)
-        self._host.wake()
+        """Hand the batch over in parts, each small enough to keep what is pending within limits."""
+        bytes_before = [0, *accumulate(record_sizes(batch.values))]
+        start = 0
+        while start < len(batch.values):
+            fitting = bisect_right(bytes_before, bytes_before[start] + MAX_PART_BYTES) - 1
+            end = min(max(fitting, start + 1), start + self._limit.records // 2)
+            part = batch.part(start, end)
+            yield from self._wait_for_room(end - start)
+            size_bytes = max(part.size_bytes, bytes_before[end] - bytes_before[start])
+            ticket = _Ticket(self, part, size_bytes, self.counts.records_in + start)
+            self._add_pending(ticket, end - start)
+            self._writer.write(part.values, ticket)
+            self._host.wake()
+            start = end
 
-    def _has_room(self) -> bool:
-        below = self._pending < MAX_PENDING_RECORDS and self._pending_bytes < MAX_PENDING_BYTES
-        return below and not self._writer.full()
+    def _wait_for_room(self, records: int) -> Task[None]:
+        while self._pending and self._pending + records > self._limit.records:
+            # A writer that gathers more records than the limit would wait for ever for the rest.
+            if self._host.now() >= self._moved_at + FLUSH_AFTER_S:
+                self._writer.flush()
+            yield WHEN_WOKEN
+        yield from until(
+            lambda: self._pending_bytes < MAX_PENDING_BYTES and not self._writer.full()
+        )
 
     def _hand_over(self, doing: str, method: Callable[[Any], Any], argument: Any) -> Task[Any]:
         self._doing, self._moved_at = doing, self._host.now()
@@ -168,16 +188,23 @@ class SinkOperator(Operator):
             heapq.heappush(self._retries, due)
 
     def _add_pending(self, ticket: "_Ticket", records: int) -> None:
-        if records < 0 or not self._pending:
-            self._moved_at = self._host.now()
+        if records == 0:
+            return
+        now = self._host.now()
+        if records < 0:
+            self._limit.settled(-records, now - self._moved_at)
+            self._moved_at = now
+        elif not self._pending:
+            self._limit.begin()
+            self._moved_at = now
         if ticket.pending == 0:
-            self._pending_bytes += ticket.batch.size_bytes
+            self._pending_bytes += ticket.size_bytes
         ticket.pending += records
         self._pending += records
         if ticket.pending < 0:
             raise JobFailed(f'sink "{self.name}" reported on more records than it was given')
         if ticket.pending == 0:
-            self._pending_bytes -= ticket.batch.size_bytes
+            self._pending_bytes -= ticket.size_bytes
             # A writer that keeps the ticket must not keep the records, and their chunk, alive.
             ticket.batch = Batch(())
         if self._pending == 0:
@@ -194,6 +221,7 @@ class _Ticket:
 
     sink: SinkOperator
     batch: Batch
+    size_bytes: int
     first_ordinal: int
     pending: int = 0
     retried: dict[int, tuple[int, Any]] = field(default_factory=dict)

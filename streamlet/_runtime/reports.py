@@ -55,7 +55,7 @@ def _status(
 ) -> SplitStatus:
     # Only a read measures lag, so one that is held up or failing would leave it frozen.
     lag_s = oldest.chunk.lag_s if oldest else feed.lag_s
-    waited_s = now - oldest.at if oldest else feed.failing_for_s
+    waited_s = now - oldest.at if oldest else max(feed.failing_for_s, now - feed.answer_by)
     return SplitStatus(
         source=source.name,
         id=feed.split.id,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamlet import Job, Session, Sliding, Tumbling
 from streamlet._api.times import to_micros
 from tests.simulation.failures import Failures, dice
-from tests.simulation.sinks import CallbackSink, DatabaseSink
+from tests.simulation.sinks import CallbackSink, DatabaseSink, SlowSink
 from tests.simulation.streams import MAX_DELAY_S, SECOND, Event, History, ShardedSource, decode
 from tests.simulation.transactions import TransactionalSink
 from tests.simulation.world import Violation
@@ -39,7 +39,8 @@ class RandomJob:
         self.job = Job("simulated", on_failure=self.failures.handler)
         self.nodes, self.histories, self.sinks, self.tallies = [], {}, {}, []
         self.live = random.random() < 0.35
-        self.timed = random.random() < 0.6
+        # A window may put any number of records ahead of a barrier, which no limit can help.
+        self.timed = random.random() < 0.6 and not world.has_slow_sink
         self.idles = self.timed and self.live and random.random() < 0.5
         names = "ab" if random.random() < 0.25 else "a"
         one_shard = random.random() < (0.5 if self.idles else 0.1)
@@ -99,6 +100,7 @@ class RandomJob:
 
     def _sink(self, node):
         name, kind = self._name("sink"), self._random.choice(SINKS)
+        kind = SlowSink if self._world.has_slow_sink else kind
         self.sinks[name] = kind(self._world, partial(self.failures.is_bad, name))
         node.stream.sink(self.sinks[name], id=name)
         self._add(name, (node,))

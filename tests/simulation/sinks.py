@@ -14,6 +14,7 @@ class CallbackSink(Sink):
         self.arrivals = []
         """Every record that a writer was given, in order."""
         self.visible = []
+        self.hung_until = 0.0
         self.lingers_for = world.random.choice([1, 1, 6])
         self.most_in_flight = world.random.choice([2, 100])
 
@@ -43,6 +44,9 @@ class CallbackWriter(Writer):
         if sends and not world.strikes("callback never comes"):
             late = world.strikes("late callback")
             delay_s = world.a_while_s() if late else world.delay_s("call")
+            if world.strikes("sink's server hangs"):
+                self._sink.hung_until = world.clock.now + world.ages_s()
+            delay_s += max(0, self._sink.hung_until - world.clock.now)
             self._in_flight += 1
             self._process.after(delay_s, partial(self._call_back, sends))
 
@@ -84,6 +88,25 @@ class CallbackWriter(Writer):
             else:
                 self.land(event)
                 receipt.delivered()
+
+
+class SlowSink(CallbackSink):
+    """Healthy, and takes all that it is given, but could not write the input in one timeout."""
+
+    def open(self, context):
+        return SlowWriter(self)
+
+
+class SlowWriter(CallbackWriter):
+    _busy_until = 0.0
+
+    def write(self, records, receipt):
+        world = self._world
+        self._sink.arrivals += records
+        for index, event in enumerate(records):
+            self._busy_until = max(self._busy_until, world.clock.now) + world.timeout_s / 150
+            call_back = partial(self._call_back, [(event, receipt, index)])
+            self._process.after(self._busy_until - world.clock.now, call_back)
 
 
 class DatabaseSink(BatchSink):

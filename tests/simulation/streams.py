@@ -168,6 +168,7 @@ class _Reader(SplitReader):
 
     def read(self):
         source, shard, random = self._source, self._shard, self._source.world.random
+        source.world.hang("read hangs")
         if source.world.strikes("read error"):
             raise TransientError("injected: the read was throttled")
         written = source.history.written()

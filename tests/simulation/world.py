@@ -31,6 +31,8 @@ SEVERE = {
     "pause inside a call": 0.003,
     "pause while a writer connects": 0.05,
     "call hangs": 0.002,
+    "read hangs": 0.02,
+    "sink's server hangs": 0.02,
     "second copy of the job": 0.2,
     "stop signal": 0.6,
     "store outage": 0.002,
@@ -58,7 +60,8 @@ class World:
         self.trace = []
         self.struck = []
         self.process = None
-        self.size = 10 if random.random() < 0.005 else 1
+        self.has_slow_sink = random.random() < 0.005
+        self.size = 10 if self.has_slow_sink or random.random() < 0.005 else 1
         self.timeout_s = 5.0 * self.size
         self.calm_at = random.uniform(2, 20) * self.size
         self.disturbed_until = -self.timeout_s * 2
@@ -116,6 +119,14 @@ class World:
                 self._block(self.ages_s())
             elif self.strikes("slow call"):
                 self._block(self.a_while_s())
+        if process.halted:
+            raise Killed
+
+    def hang(self, fault):
+        """A place in a blocking call where the server may say nothing for ages."""
+        process = self.process
+        if self._blocked_calls < 4 and self.strikes(fault):
+            self._block(self.ages_s())
         if process.halted:
             raise Killed
 
