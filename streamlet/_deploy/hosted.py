@@ -1,20 +1,25 @@
 """A worker on a real thread, with a watchdog beside it."""
 
+import faulthandler
 import gc
+import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from streamlet._api.errors import is_user_code
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
 from streamlet._deploy.host import RealHost
+from streamlet._deploy.sentinel import DUMP_EVERY_S, RESUMED
 from streamlet._plan.plan import Plan
 from streamlet._runtime.messages import COORDINATOR, Assignment, Send, Stuck
 from streamlet._runtime.worker import Worker
 
 STUCK_AFTER_S = 1.0
+PUT_OFF_EVERY_S = 0.25
 SWITCH_INTERVAL_S = 0.001
 """An I/O thread needs the interpreter many times for one reply; at 5 ms a busy step starves it."""
 YOUNG_OBJECTS = 100_000
@@ -55,6 +60,35 @@ def _line_of(thread: int) -> str:
     while frame and not is_user_code(frame.f_code.co_filename):
         frame = frame.f_back
     return f", at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+@contextmanager
+def dumping_stacks(descriptor: int) -> Iterator[None]:
+    """Have `faulthandler` dump every stack for as long as one call holds the interpreter."""
+    ended = threading.Event()
+
+    def keep_putting_off() -> None:
+        put_off_at = time.monotonic()
+        while True:
+            faulthandler.dump_traceback_later(DUMP_EVERY_S, repeat=True, file=descriptor)
+            if time.monotonic() >= put_off_at + DUMP_EVERY_S - PUT_OFF_EVERY_S:
+                with suppress(OSError):
+                    os.write(descriptor, RESUMED)
+            put_off_at = time.monotonic()
+            if ended.wait(PUT_OFF_EVERY_S):
+                return faulthandler.cancel_dump_traceback_later()
+
+    thread = threading.Thread(target=keep_putting_off, name="streamlet-watchdog", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+# A forked child has no copy of faulthandler's thread, and at its exit would wait for one for ever.
+os.register_at_fork(before=faulthandler.cancel_dump_traceback_later)
 
 
 @contextmanager

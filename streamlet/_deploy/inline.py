@@ -8,11 +8,14 @@ from streamlet._deploy.hosted import HostedWorker
 from streamlet._deploy.main_thread import MainThread
 from streamlet._operators.tasks import Host, Task, sleep
 from streamlet._plan.plan import Plan
+from streamlet._runtime.coordinator import SILENCE_S
 from streamlet._runtime.messages import Assignment, Envelope
 from streamlet._runtime.worker import CLOSE_TIMEOUT_S
 
 
 class InlineCluster:
+    silence_s = SILENCE_S
+
     def __init__(self, plan: Plan, store: Store, host: Host, main: MainThread) -> None:
         self._plan = plan
         self._store = store

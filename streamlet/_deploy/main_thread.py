@@ -5,16 +5,25 @@ objects such as an sqlite3 connection insist on that. The coordinator has a thre
 it can time out, and stop, a worker that hangs.
 """
 
+import ctypes
+import faulthandler
 import logging
 import os
 import queue
+import select
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+from streamlet._api.errors import NOT_USER_CODE
+from streamlet._api.options import Options
+from streamlet._deploy import sentinel
+from streamlet._deploy.hosted import dumping_stacks
 from streamlet._operators.tasks import Abandoned
 
 log = logging.getLogger("streamlet")
@@ -53,7 +62,9 @@ os.register_at_fork(
 
 
 class MainThread:
-    def __init__(self) -> None:
+    def __init__(self, guard: Options | None) -> None:
+        """`guard` has the timeouts that a sentinel holds the process to, if user code runs here."""
+        self._guard = guard
         self._is_main = threading.current_thread() is threading.main_thread()
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._working = False
@@ -121,22 +132,70 @@ class MainThread:
     def _handling_signals(self, on_signal: Callable[[], None]) -> Iterator[None]:
         """Through a socket, since a Python handler would wait for native code to return."""
         reader, writer = socket.socketpair()
-        writer.setblocking(False)
 
         def listen() -> None:
-            with reader:
-                while number := reader.recv(1):
-                    if number[0] in STOP_SIGNALS:
-                        on_signal()
+            # A sentinel reads each signal first, and sends it back.
+            while True:
+                source = writer if guard and guard.poll() is None else reader
+                with suppress(BlockingIOError):
+                    if select.select([source], [], [], LAST_WAIT_S)[0]:
+                        if not (number := source.recv(1)):
+                            return
+                        if number[0] in STOP_SIGNALS:
+                            on_signal()
 
-        threading.Thread(target=listen, name="streamlet-signals", daemon=True).start()
-        old_socket = signal.set_wakeup_fd(writer.fileno())
-        old = {number: signal.signal(number, ignore) for number in STOP_SIGNALS}
-        old[INTERRUPT] = signal.signal(INTERRUPT, self._on_interrupt)
-        try:
+        writer.setblocking(False)
+        with ExitStack() as stack:
+            stack.enter_context(reader)
+            stack.enter_context(writer)
+            listener = threading.Thread(target=listen, name="streamlet-signals", daemon=True)
+            guard = None
+            if self._guard:
+                with suppress(OSError):  # The job can do without, where no process may be started.
+                    guard = stack.enter_context(_sentinel(reader, self._guard))
+            listener.start()
+            stack.callback(listener.join)
+            stack.callback(reader.shutdown, socket.SHUT_RDWR)
+            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+            handlers = dict.fromkeys(STOP_SIGNALS, ignore) | {INTERRUPT: self._on_interrupt}
+            for number, handler in handlers.items():
+                stack.callback(
+                    signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL
+                )
             yield
+
+
+@contextmanager
+def _sentinel(signals: socket.socket, options: Options) -> Iterator[subprocess.Popen[bytes]]:
+    """Start the process that ends this one if a call holds the interpreter for too long."""
+    with ExitStack() as stack:
+        if not faulthandler.is_enabled():
+            faulthandler.enable(2)
+            stack.callback(faulthandler.disable)
+        kill_with = signal.SIGKILL
+        if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+            # A container's first process ignores its child's SIGKILL. With C's `_exit` as the
+            # handler, no interpreter is needed, and the signal's number is the exit code: 1.
+            libc, kill_with = ctypes.CDLL(None), signal.SIGHUP
+            libc.signal(kill_with, libc._exit)
+            stack.callback(signal.signal, kill_with, signal.SIG_DFL)
+        dumps_in, dumps_out = map(stack.enter_context, socket.socketpair())
+        inherited = (dumps_in.fileno(), signals.fileno())
+        timeouts_s = (options.stop_timeout_s, options.checkpoint_timeout_s)
+        arguments = (sentinel.__file__, *inherited, int(kill_with), *timeouts_s, *NOT_USER_CODE)
+        # It inherits the mask, and so outlasts a signal that is sent to every process.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=inherited,
+            )
         finally:
-            for number, handler in old.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
-            signal.set_wakeup_fd(old_socket)
-            writer.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        dumps_in.close()
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        stack.enter_context(dumping_stacks(dumps_out.fileno()))
+        yield process

@@ -6,18 +6,20 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import combinations
 
-from streamlet._api.errors import JobFailed, describe
+from streamlet._api.errors import NOT_USER_CODE, JobFailed, describe
 from streamlet._api.stores import Store
 from streamlet._deploy.links import Link
 from streamlet._deploy.loader import JobReference
 from streamlet._deploy.remote import LogLine, Orders
+from streamlet._deploy.sentinel import StackDumps
 from streamlet._operators.tasks import Host, Task, sleep
-from streamlet._runtime.messages import Assignment, Envelope, Failed
+from streamlet._runtime.coordinator import SILENCE_S
+from streamlet._runtime.messages import Assignment, Envelope, Failed, Stuck
 from streamlet._runtime.worker import CLOSE_TIMEOUT_S
 
 # -P keeps the working directory from shadowing what the worker imports before the job.
@@ -25,6 +27,8 @@ _COMMAND = (sys.executable, "-P", "-m", "streamlet._deploy.child")
 
 
 class ProcessCluster:
+    silence_s = SILENCE_S
+
     def __init__(self, job: JobReference, store: Store, host: Host) -> None:
         self._job = job
         self._store = store
@@ -69,11 +73,13 @@ class ProcessCluster:
         self, assignment: Assignment, peers: dict[int, int], deliver: Callable[[Envelope], None]
     ) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        dumps_in, dumps_out = socket.socketpair()
+        with theirs, dumps_out:
+            dumps = dumps_out.fileno()
             process = subprocess.Popen(
                 (*_COMMAND, str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), *peers.values()),
+                pass_fds=(theirs.fileno(), dumps, *peers.values()),
                 start_new_session=True,  # Ctrl-C is for the coordinator, which stops us in order.
             )
         link = Link(ours.detach())
@@ -87,8 +93,31 @@ class ProcessCluster:
             else:
                 deliver(message)
 
-        link.listen(on_message, partial(self._on_end, link, process, assignment, deliver))
-        link.send((sys.path, peers))
+        def tell(message: Stuck | Failed) -> None:
+            deliver(Envelope(assignment.owner, assignment.worker, message))
+
+        stacks = StackDumps(dumps_in.fileno(), NOT_USER_CODE)
+
+        def read_stacks() -> None:
+            with dumps_in:
+                while stacks.read():
+                    if stacks.held_s:
+                        tell(Stuck(f"in worker {assignment.worker}, {stacks.holdup()}"))
+
+        reader = threading.Thread(target=read_stacks, name="streamlet-link", daemon=True)
+        reader.start()
+
+        def on_end() -> None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            reader.join(1)
+            fate = _fate(process.returncode) + stacks.place
+            tell(Failed(f"worker {assignment.worker} was lost: {fate}", True, lost=True))
+            self._listening.discard(link)
+            self._host.wake()
+
+        link.listen(on_message, on_end)
+        link.send((sys.path, peers, dumps))
         link.send(
             Orders(
                 self._job,
@@ -98,27 +127,15 @@ class ProcessCluster:
             )
         )
 
-    def _on_end(
-        self,
-        link: Link,
-        process: subprocess.Popen[bytes],
-        assignment: Assignment,
-        deliver: Callable[[Envelope], None],
-    ) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-        message = f"worker {assignment.worker} was lost: {_fate(process.returncode)}"
-        deliver(Envelope(assignment.owner, assignment.worker, Failed(message, True, lost=True)))
-        self._listening.discard(link)
-        self._host.wake()
-
 
 def _fate(code: int | None) -> str:
     if code is None:
         return "it closed its connection"
     if code == -signal.SIGKILL:
         return "it was killed (SIGKILL), perhaps for lack of memory"
-    return f"it exited with code {code}" if code >= 0 else f"it died of signal {-code}"
+    if code < 0:
+        return f"it died of signal {-code} ({signal.strsignal(-code)})"
+    return f"it exited with code {code}"
 
 
 def _allow_many_files() -> None:

@@ -55,7 +55,8 @@ def submit(
         store = store_for(job, checkpoints)
         for step in plan.of(SourceStep):
             stack.callback(_close, step)
-        host, main = RealHost(), MainThread()
+        is_inline = not ray and options.parallelism == 1 and not only_initialise
+        host, main = RealHost(), MainThread(guard=options if is_inline else None)
         cluster: Cluster
         if ray:
             cluster = _connect_to_ray(stack, ray, job, store, options, host)

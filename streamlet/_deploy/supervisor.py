@@ -35,6 +35,9 @@ _OWNER_UNKNOWN = (
 class Cluster(Protocol):
     """Where workers run, and how messages reach them. Called on the coordinator's thread."""
 
+    silence_s: float
+    """How long a worker may say nothing before it counts as lost."""
+
     def start(
         self, assignments: Sequence[Assignment], deliver: Callable[[Envelope], None]
     ) -> Task[None]:
@@ -176,6 +179,7 @@ class Supervisor:
             sources=sources,
             requests=self._requests,
             monitor=self._monitor,
+            silence_s=self._cluster.silence_s,
         )
 
     def _attempt(self) -> Task[None]:

@@ -28,9 +28,7 @@ from streamlet._store.manifest import KeyedState, Manifest
 log = logging.getLogger("streamlet")
 
 MIN_START_TIMEOUT_S = 120.0
-SILENT_TICKS = 30
-"""Seconds without a word before a worker counts as hung. Counted in ticks and not by the clock,
-so that a pause of the coordinator's own is not blamed on the workers."""
+SILENCE_S = 30.0
 SLOW_CHECKPOINT_S = 10.0
 TIDYING_PATIENCE_S = 10.0
 
@@ -63,6 +61,7 @@ class Coordinator:
         sources: list[Discovery],
         requests: Requests,
         monitor: Monitor,
+        silence_s: float,
     ) -> None:
         self.mailbox = Mailbox(host, publisher.owner.token, COORDINATOR, send)
         self.made_progress = False
@@ -75,6 +74,7 @@ class Coordinator:
         self._sources = {source.splits.step.name: source.splits for source in sources}
         self._requests = requests
         self._monitor = monitor
+        self._silence_s = silence_s
         self._workers = range(options.parallelism)
         self._transactional = [s.name for s in plan.of(SinkStep) if s.sink.transactional]
         self._load = [0 for _ in self._workers]
@@ -253,6 +253,7 @@ class Coordinator:
         return Restartable(report(f"{headline}: {first}" if first else headline, *others))
 
     def _watch_workers(self) -> Task[None]:
+        """Counts ticks and not time, so that a pause of our own is not blamed on the workers."""
         silent_s = [0 for _ in self._workers]
         while True:
             self._heard.clear()
@@ -260,7 +261,7 @@ class Coordinator:
             for worker in self._workers:
                 silent_s[worker] = 0 if worker in self._heard else silent_s[worker] + 1
                 silence = f"worker {worker} has been silent for {silent_s[worker]}s"
-                if silent_s[worker] >= SILENT_TICKS:
+                if silent_s[worker] >= self._silence_s:
                     raise Restartable(silence)
                 if silent_s[worker] >= 3:
                     self._monitor.hear(worker, messages.Stuck(silence))

@@ -18,6 +18,7 @@ from typing import Literal, Self, TypeVar
 from streamlet._api.stores import Store
 from streamlet._operators.tasks import WHEN_WOKEN, Task, sleep
 from streamlet._plan.plan import Plan
+from streamlet._runtime.coordinator import SILENCE_S
 from streamlet._runtime.messages import COORDINATOR, Assignment, Envelope
 from streamlet._runtime.worker import CLOSE_TIMEOUT_S, Worker
 
@@ -166,6 +167,8 @@ class VirtualHost:
 
 class VirtualCluster:
     """Real workers, each on a host of its own, over links that keep order."""
+
+    silence_s = SILENCE_S
 
     def __init__(self, plan: Plan, store: Store, host: VirtualHost) -> None:
         self.hosts: list[VirtualHost] = []

@@ -2,6 +2,9 @@
 
 from tests.mutations.mutation import Mutation
 
+_BLAME = "tests/core/test_blame.py::"
+_LIMITS = "tests/core/test_limits.py::"
+_HELD = "tests/core/test_held_interpreter.py::"
 _RAY = "tests/ray/test_workers.py::"
 _OWN = "tests/mutations/test_rules.py::"
 
@@ -245,5 +248,92 @@ MUTATIONS = [
         "return isinstance(error, RayError) and not is_ours",
         "return False",
         _RAY + "test_a_killed_actor_restarts_the_job_and_a_signal_stops_it",
+    ),
+    Mutation(
+        "memory-is-no-record",
+        "No handler is asked about a lack of memory",
+        "streamlet/_operators/decisions.py",
+        "if is_out_of_memory(error):",
+        "if False:",
+        _BLAME + "test_running_out_of_memory_drops_nothing_whatever_the_handler",
+    ),
+    Mutation(
+        "job-fault-is-no-record",
+        "A fault of the machine or of the job is not the record's",
+        "streamlet/_api/failures.py",
+        "return _not_the_record(error) or Cause.RECORD",
+        "return Cause.RECORD",
+        _BLAME + "test_a_fault_of_the_machine_or_of_the_job_drops_nothing",
+    ),
+    Mutation(
+        "nesting-at-source",
+        "A payload that nests too deeply is a bad record",
+        "streamlet/_operators/source.py",
+        "if nests_too_deeply(values):",
+        "if False:",
+        _BLAME + "test_a_payload_may_nest_200_deep_at_any_parallelism",
+    ),
+    Mutation(
+        "nesting-at-key-by",
+        "A record that nests too deeply is bad before it has to cross processes",
+        "streamlet/_operators/stateless.py",
+        "if nests_too_deeply(batch.values):",
+        "if False:",
+        _BLAME + "test_a_record_that_a_function_nests_too_deeply_is_a_dead_letter",
+    ),
+    Mutation(
+        "columns-together",
+        "A batch's columns travel together",
+        "streamlet/_operators/elements.py",
+        "origin, size_bytes, keys, groups)",
+        "origin, size_bytes)",
+        _BLAME + "test_the_columns_of_a_batch_travel_together",
+    ),
+    Mutation(
+        "drain-time",
+        "A sink is given no more than it can settle in a few seconds",
+        "streamlet/_operators/sink.py",
+        "step.sink._least_pending)",
+        "10**6)",
+    ),
+    Mutation(
+        "pending-bytes",
+        "What a sink holds is measured at the sink",
+        "streamlet/_operators/sink.py",
+        "max(part.size_bytes, bytes_before[end] - bytes_before[start])",
+        "part.size_bytes",
+        _LIMITS + "test_large_values_from_small_records_count_towards_the_limit",
+    ),
+    Mutation(
+        "slow-reads-aside",
+        "Slow reads keep no other read waiting",
+        "streamlet/_operators/fetcher.py",
+        "SLOW_READ_S = 0.5",
+        "SLOW_READ_S = 5000",
+        _LIMITS + "test_slow_reads_do_not_hold_a_healthy_split_up",
+    ),
+    Mutation(
+        "silence-is-not-idle",
+        "A split is idle only on recent word from its reader",
+        "streamlet/_operators/fetcher.py",
+        "if now > feed.answer_by:",
+        "if False:",
+        _LIMITS + "test_a_split_whose_read_hangs_stops_being_idle",
+    ),
+    Mutation(
+        "stop-timeout-holds",
+        "The stop timeout holds while a call holds the interpreter",
+        "streamlet/_deploy/sentinel.py",
+        "must_stop = stop_by is not None and",
+        "must_stop = False and",
+        _HELD + "test_the_stop_timeout_holds_and_the_line_is_shown",
+    ),
+    Mutation(
+        "held-is-alive",
+        "A worker whose interpreter is held does not count as lost",
+        "streamlet/_deploy/processes.py",
+        "if stacks.held_s:",
+        "if False:",
+        _HELD + "test_a_live_worker_gets_the_checkpoint_timeout_and_is_named_meanwhile",
     ),
 ]

@@ -1,6 +1,7 @@
 """Places the actors, listens to them, and removes them."""
 
 import logging
+import math
 import pickle
 import threading
 from collections import Counter
@@ -42,6 +43,9 @@ _ACTOR: Any = ray.remote(**_ACTOR_OPTIONS)(StreamletWorker)
 
 
 class RayCluster:
+    silence_s = math.inf
+    """Ray reports a dead actor. A silent one may be busy, so it gets the checkpoint timeout."""
+
     def __init__(self, parcel: Parcel, store: Store, host: Host) -> None:
         self._parcel = parcel
         self._store = store
