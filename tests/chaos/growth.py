@@ -1,4 +1,4 @@
-"""Watches a job's processes and its checkpoint directory for anything that keeps growing."""
+"""Watches a job's memory and its checkpoint directory for a size that keeps growing."""
 
 import contextlib
 import os
@@ -10,8 +10,7 @@ from typing import NamedTuple
 import psutil
 
 LONG_ENOUGH_S = 240
-# Threads and connections follow the number of shards, which changes.
-ALLOWANCE = {"MiB": 10, "threads": 8, "descriptors": 8, "files": 20, "KiB": 500}
+ALLOWANCE = {"MiB": 10, "files": 20, "KiB": 500}
 
 
 class Trend(NamedTuple):
@@ -41,15 +40,9 @@ class Growth:
         for unit, amount in amounts.items():
             self._series[subject, unit].append((at_s, amount))
 
-    def sample_process(self, role, process):
+    def sample_process(self, subject, process):
         with contextlib.suppress(psutil.Error):
-            self.note(
-                f"{role} {process.pid}",
-                time.monotonic(),
-                MiB=process.memory_info().rss / 2**20,
-                threads=process.num_threads(),
-                descriptors=process.num_fds(),
-            )
+            self.note(subject, time.monotonic(), MiB=process.memory_info().rss / 2**20)
 
     def sample_directory(self, directory):
         """Dead letters are left out, since they are meant to pile up."""

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
 
+from tests.chaos import leaks
 from tests.chaos.audit import Audit, Violation
 from tests.chaos.growth import Growth
 from tests.servers.common import require
@@ -22,6 +24,7 @@ def test_both_guarantees_hold_through_a_short_run():
     command = [sys.executable, "-m", "tests.chaos", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "times freeze_a_broker" in done.stdout
     for guarantee in ("at-least-once", "exactly-once"):
         assert f"{guarantee}: kill_" in done.stdout
         assert f"{guarantee}: passed" in done.stdout
@@ -66,3 +69,38 @@ def test_a_leak_is_told_from_a_backlog():
         growth.note("leaking", second, MiB=80 + second / 20)
         growth.note("catching up", second, MiB=200 if second % 60 < 30 else 80)
     assert [trend.subject for trend in growth.trends() if trend.grows] == ["leaking"]
+
+
+def test_one_more_kafka_client_or_descriptor_is_a_leak():
+    holder = """if True:
+        import os, sys
+        from confluent_kafka import Producer
+        kept = []
+        for line in sys.stdin:
+            kept.append(Producer({"log_level": 0}) if line == "client\\n" else open(os.devnull))
+            print(flush=True)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", holder], **pipes) as process:
+
+        def held_after(line):
+            process.stdin.write(line)
+            process.stdout.readline()
+            return leaks.count(psutil.Process(process.pid), kinesis_port=1)
+
+        found = leaks.Leaks()
+        found.note("it", first := held_after(b"client\n"))
+        assert found.excess("it", held_after(b"client\n")) == [
+            "it had 1 Kafka clients, and now has 2"
+        ]
+        assert found.excess("it", held_after(b"file\n"))[1:] == [
+            f"it had {first['descriptors']} descriptors, and now has {first['descriptors'] + 1}"
+        ]
+
+
+def test_a_pool_that_levels_off_is_told_from_one_that_leaks():
+    found = leaks.Leaks()
+    for moment in range(12):
+        found.note("leaking", dict.fromkeys(leaks.POOLED, 5) | {"threads": 5 + moment // 3})
+        found.note("filling", dict.fromkeys(leaks.POOLED, min(5 + moment, 9)))
+    assert list(found.growing_pools()) == ["leaking went through [5, 6, 7, 8] threads"]

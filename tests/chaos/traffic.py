@@ -1,35 +1,51 @@
-"""Puts records into Kinesis, reads them back from Kafka, and tells the audit of both."""
+"""Puts records into Kinesis and Kafka, reads them back from Kafka, and tells the audit of both."""
 
 import json
 import time
 from collections import Counter
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from tests.support.directories import letters
 
-KEYS = 200
+KEYS = 100
 PARTITIONS = 3
 MAX_MESSAGE_BYTES = 4000
 
 
 class Feed:
-    def __init__(self, kinesis, audit, chance, per_s):
-        self._kinesis, self._audit, self._chance, self._per_s = kinesis, audit, chance, per_s
+    """Each key goes to one source, since only that keeps its records in order."""
+
+    def __init__(self, kinesis, cluster, topic, audit, chance, per_s):
+        self._kinesis, self._topic = kinesis, topic
+        self._audit, self._chance, self._per_s = audit, chance, per_s
+        # With no timeout it outlasts any outage, and writes each record once and in order.
+        settings = {"enable.idempotence": True, "message.timeout.ms": 0, "socket.timeout.ms": 10000}
+        self._producer = Producer(cluster.client_config() | settings)
         self._counts = Counter()
         self._began_at = None
+        self.put = Counter()
 
     def put_what_is_due(self):
         self._began_at = self._began_at or time.monotonic()
         due = int((time.monotonic() - self._began_at) * self._per_s)
         for number in range(self._audit.records, due):
-            key = f"key-{self._chance.randrange(KEYS)}"
-            self._kinesis.put("input", [self._payload(number, key)], key=key)
+            source = self._chance.choice(["kinesis", "kafka"])
+            key = f"{source}-{self._chance.randrange(KEYS)}"
+            payload = self._payload(number, key, source)
+            if source == "kinesis":
+                self._kinesis.put("input", [payload], key=key)
+            else:
+                self._producer.produce(self._topic, payload, key, on_delivery=_check_delivery)
+            self.put[source] += 1
 
-    def _payload(self, number, key):
+    def check_deliveries(self):
+        self._producer.poll(0)
+
+    def _payload(self, number, key, source):
         record = {"number": number, "key": key}
         if number % 307 == 100:
-            self._audit.expect_letter(number, "in")
+            self._audit.expect_letter(number, source)
             return f"not JSON {number}".encode()
         if number % 401 == 200:
             self._audit.expect_letter(number, "count")
@@ -42,19 +58,24 @@ class Feed:
         return json.dumps(record).encode()
 
 
+def _check_delivery(error, _):
+    assert error is None, f"the run's own producer failed, so the audit is void: {error}"
+
+
 class Reader:
     """A plain consumer of committed records."""
 
-    def __init__(self, broker, topic, audit):
-        self._broker, self._topic, self._audit = broker, topic, audit
+    def __init__(self, cluster, topic, audit):
+        self._cluster, self._topic, self._audit = cluster, topic, audit
         self._partitions = [TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(PARTITIONS)]
         self._consumer = Consumer(
             {
-                **broker.client_config(),
+                **cluster.client_config(),
                 "group.id": "audit",
                 "enable.auto.commit": False,
                 "isolation.level": "read_committed",
                 "auto.offset.reset": "earliest",
+                "socket.timeout.ms": 10000,  # Or a frozen broker holds the audit up for a minute.
             }
         )
         self._consumer.assign(self._partitions)
@@ -69,7 +90,7 @@ class Reader:
         """False while a transaction is open, too."""
         self.read_what_has_come()
         positions = [found.offset for found in self._consumer.position(self._partitions)]
-        return positions == self._broker.end_offsets(self._topic)
+        return positions == self._cluster.end_offsets(self._topic)
 
     def close(self):
         self._consumer.close()

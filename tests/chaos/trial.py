@@ -2,11 +2,13 @@
 
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
+from statistics import median_low
+from urllib.parse import urlsplit
 
 from streamlet_kinesis._sandbox import KinesisServer
-from tests.chaos import faults, traffic
+from tests.chaos import faults, leaks, traffic
 from tests.chaos.audit import Audit, Violation
 from tests.chaos.deployment import PATIENCE_S, Deployment
 from tests.chaos.disk import small_disk
@@ -15,6 +17,10 @@ from tests.chaos.growth import Growth
 TICK_S = 0.1
 SAMPLE_EVERY_S = 5
 LONGEST_HOLD_S = 6
+QUIET_S = 1.5
+"""How long each process is counted for. It spans a whole checkpoint interval."""
+RELEASE_S = 90
+"""A client that was given up on may be waiting out a socket timeout before it closes."""
 
 
 class Abandoned(Exception):
@@ -22,32 +28,37 @@ class Abandoned(Exception):
 
 
 class Trial:
-    def __init__(self, guarantee, broker, folder, *, seed, per_s, say, abandoned):
+    def __init__(self, guarantee, cluster, brokers, folder, *, seed, per_s, say, abandoned):
         self.guarantee = guarantee
         self.chance = random.Random(f"{seed} {guarantee}")
         self.audit = Audit(exactly_once=guarantee == "exactly-once")
         self.growth = Growth()
+        self.leaks = leaks.Leaks()
         self.struck = Counter()
+        self.has_begun = False
         self.slowest_recovery_s = 0.0
         self.disk = folder / "disk"
         self._checkpoints = self.disk / "checkpoints"
-        self._say, self._abandoned = say, abandoned
+        self._brokers, self._say, self._abandoned = brokers, say, abandoned
         self._feeding = False
         self._sampled_at = 0.0
 
         folder.mkdir()
         config = {"max.message.bytes": traffic.MAX_MESSAGE_BYTES}
-        broker.create_topic(guarantee, partitions=traffic.PARTITIONS, config=config)
+        cluster.create_topic(guarantee, partitions=traffic.PARTITIONS, config=config)
+        topic = cluster.create_topic(f"{guarantee}-input", partitions=traffic.PARTITIONS)
         with ExitStack() as stack:
             self.can_fill_disk = stack.enter_context(small_disk(self.disk))
             self.kinesis = stack.enter_context(KinesisServer(max_logged_calls=1))
             self.kinesis.create_stream("input", shards=2)
-            self._feed = traffic.Feed(self.kinesis, self.audit, random.Random(seed), per_s)
-            self._reader = traffic.Reader(broker, guarantee, self.audit)
+            self._feed = traffic.Feed(
+                self.kinesis, cluster, topic, self.audit, random.Random(seed), per_s
+            )
+            self._reader = traffic.Reader(cluster, guarantee, self.audit)
             stack.enter_context(closing(self._reader))
             endpoints = {
                 "AWS_ENDPOINT_URL": self.kinesis.url,
-                "KAFKA_BOOTSTRAP_SERVERS": broker.bootstrap_servers,
+                "KAFKA_BOOTSTRAP_SERVERS": cluster.bootstrap_servers,
             }
             chance = random.Random(self.chance.random())
             self.job = Deployment(guarantee, folder, self._checkpoints, endpoints, chance)
@@ -58,12 +69,19 @@ class Trial:
         self.job.submit()
         self._feeding = True
         self.wait_until(lambda: traffic.dead_letters(self._checkpoints), "a checkpoint of records")
+        self._look_for_leaks()
+        self.has_begun = True
         ends_at = time.monotonic()
         for share, pack in faults.ACTS:
             ends_at += share * duration_s
             deck = self._deal(pack, share * duration_s)
             while time.monotonic() < ends_at:
                 self._episode(deck, longest_hold_s=min(LONGEST_HOLD_S, duration_s / 20))
+                if self._brokers.calm.acquire(blocking=False):
+                    try:
+                        self._look_for_leaks()
+                    finally:
+                        self._brokers.calm.release()
         self._conclude()
 
     def wait_until(self, condition, what):
@@ -83,13 +101,18 @@ class Trial:
     def _tick(self):
         if self._feeding:
             self._feed.put_what_is_due()
+        self._feed.check_deliveries()
         self._reader.read_what_has_come()
         self.job.keep_up()
         if time.monotonic() > self._sampled_at + SAMPLE_EVERY_S:
             self._sampled_at = time.monotonic()
             self.growth.sample_directory(self._checkpoints)
-            for index, process in enumerate(self.job.processes()):
-                self.growth.sample_process("worker" if index else "coordinator", process)
+            for subject, process in self._subjects():
+                self.growth.sample_process(subject, process)
+
+    def _subjects(self):
+        for index, process in enumerate(self.job.processes()):
+            yield f"{'worker' if index else 'coordinator'} {process.pid}", process
 
     def _deal(self, pack, act_s):
         """Shuffled, so that every fault has its turn before any has another."""
@@ -123,7 +146,41 @@ class Trial:
         self.wait_until(lambda: self.audit.oldest_awaited() >= records, "the output to catch up")
         self.slowest_recovery_s = max(self.slowest_recovery_s, time.monotonic() - began_at)
 
+    def _look_for_leaks(self):
+        """No fault lasts now, and none begins. What the last one left behind must go by itself."""
+        self.await_running()
+        self._await_output()
+        deadline = time.monotonic() + RELEASE_S
+        while True:
+            usual = self._usually_held()
+            excess = [line for held in usual.items() for line in self.leaks.excess(*held)]
+            if not excess:
+                break
+            if time.monotonic() > deadline:
+                raise Violation(f"a leak: {'; '.join(excess)}")
+        for subject, counts in usual.items():
+            self.leaks.note(subject, counts)
+
+    def _usually_held(self):
+        """By process and kind, the median over a while: calls in flight open and close things."""
+        samples, port = defaultdict(list), urlsplit(self.kinesis.url).port
+        ends_at = time.monotonic() + QUIET_S
+
+        def sampled_enough():
+            for subject, process in self._subjects():
+                samples[subject] += filter(None, [leaks.count(process, port)])
+            return time.monotonic() > ends_at
+
+        self.wait_until(sampled_enough, "time to pass")
+        return {
+            subject: {kind: median_low(each[kind] for each in counts) for kind in counts[0]}
+            for subject, counts in samples.items()
+            if counts
+        }
+
     def _conclude(self):
+        self.wait_until(self._brokers.over.is_set, "the last fault of the brokers to heal")
+        self._look_for_leaks()
         self._feeding = False
         self._await_output()
         self.wait_until(
@@ -135,7 +192,8 @@ class Trial:
             raise Violation(f"the last stop exited {run.code}:\n{run.stderr[-2000:]}")
         self.wait_until(self._reader.has_read_everything, "the end of the topic")
         self.audit.close(traffic.dead_letters(self._checkpoints))
-        if growing := [str(trend) for trend in self.growth.trends() if trend.grows]:
+        growing = [str(trend) for trend in self.growth.trends() if trend.grows]
+        if growing := [*growing, *self.leaks.growing_pools()]:
             raise Violation(f"something keeps growing: {'; '.join(growing)}")
 
     def figures(self):
@@ -144,9 +202,11 @@ class Trial:
             f"{audit.records} records: {audit.delivered} delivered, {len(audit.bad)} bad, "
             f"{audit.duplicates} duplicates"
         )
+        yield ", ".join(f"{count} from {source}" for source, count in self._feed.put.items())
         yield f"{self.job.submits} submits, {self.job.refused_starts} refused during an outage"
         yield f"the slowest recovery took {self.slowest_recovery_s:.0f} s"
         yield from (f"{count} times {fault}" for fault, count in self.struck.most_common())
         if not self.can_fill_disk:
             yield "fill_the_disk was left out, since this user cannot mount a tmpfs"
         yield from map(str, self.growth.trends())
+        yield from self.leaks.figures()
