@@ -10,9 +10,9 @@ from typing import Any
 
 from streamlet import Bytes, Cause, Format, Gzip, Json, Text
 from streamlet.connector import blame_format
-from streamlet_files._csv import Csv
-from streamlet_files._errors import explained
-from streamlet_files._scanner import Block, Scanner
+from streamlet_files._csv.format import Csv
+from streamlet_files._shared.errors import explained
+from streamlet_files._source.scanner import Block, Scanner
 
 _MAX_WARNINGS = 10
 _log = logging.getLogger("streamlet")

@@ -1,7 +1,7 @@
 """Read and write Amazon Kinesis data streams."""
 
-from streamlet_kinesis._consumers import JobManaged, SelfManaged
-from streamlet_kinesis._sink import KinesisSink
-from streamlet_kinesis._source import KinesisSource
+from streamlet_kinesis._sink.sink import KinesisSink
+from streamlet_kinesis._source.consumers import JobManaged, SelfManaged
+from streamlet_kinesis._source.source import KinesisSource
 
 __all__ = ["JobManaged", "KinesisSink", "KinesisSource", "SelfManaged"]

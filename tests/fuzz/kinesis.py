@@ -6,12 +6,12 @@ import struct
 import zlib
 from types import SimpleNamespace
 
-from streamlet_kinesis._aggregates import MAGIC, unpack
-from streamlet_kinesis._chunks import to_chunk
-from streamlet_kinesis._errors import Unavailable
-from streamlet_kinesis._events import Events
-from streamlet_kinesis._pages import decode_page
-from streamlet_kinesis._positions import Earliest, Horizon
+from streamlet_kinesis._aws.errors import Unavailable
+from streamlet_kinesis._aws.events import Events
+from streamlet_kinesis._aws.pages import decode_page
+from streamlet_kinesis._source.aggregates import MAGIC, unpack
+from streamlet_kinesis._source.chunks import to_chunk
+from streamlet_kinesis._source.positions import Earliest, Horizon
 
 AGGREGATE = b'\x0a\x01a\x0a\x01b\x1a\x06\x08\x00\x1a\x02{}\x1a\x0c\x08\x01\x1a\x011"\x05\x0a\x03tag'
 HEADERS = b"\x0d:message-type\x07\x00\x05event\x0b:event-type\x07\x00\x15SubscribeToShardEvent"

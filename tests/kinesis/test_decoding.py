@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from streamlet import Bytes
 from streamlet_kinesis import KinesisSource
-from streamlet_kinesis._aggregates import MAGIC, unpack
-from streamlet_kinesis._pages import decode_page, page_of, take_page
+from streamlet_kinesis._aws.pages import decode_page, page_of, take_page
+from streamlet_kinesis._source.aggregates import MAGIC, unpack
 from tests.kinesis.streams import aggregate
 
 GET_RECORDS = botocore.session.Session().get_service_model("kinesis").operation_model("GetRecords")

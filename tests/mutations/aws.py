@@ -35,7 +35,7 @@ MUTATIONS = [
     Mutation(
         "shard-end",
         "An end that names no children is confirmed",
-        f"{KINESIS}/_reader.py",
+        f"{KINESIS}/_source/reader.py",
         "not page.children and not self._confirm_end()",
         "False",
         f"{UNTRUE}::test_a_page_with_no_way_on_and_no_children_ends_no_shard",
@@ -43,7 +43,7 @@ MUTATIONS = [
     Mutation(
         "shard-end-listed",
         "A shard ends without children only where it is listed as closed",
-        f"{KINESIS}/_reader.py",
+        f"{KINESIS}/_source/reader.py",
         "if shard is None or not shard.closed:",
         "if shard is None:",
         f"{UNTRUE}::"
@@ -52,7 +52,7 @@ MUTATIONS = [
     Mutation(
         "shard-end-twice",
         "A closed shard ends without children only at a second read",
-        f"{KINESIS}/_reader.py",
+        f"{KINESIS}/_source/reader.py",
         "return is_second",
         "return True",
         f"{UNTRUE}::test_a_page_with_no_way_on_and_no_children_ends_no_shard",
@@ -60,7 +60,7 @@ MUTATIONS = [
     Mutation(
         "shard-list-twice",
         "A listing that differs from the last is made twice",
-        f"{KINESIS}/_stream.py",
+        f"{KINESIS}/_aws/stream.py",
         "if shards != self.shards.last:",
         "if False:",
         f"{UNTRUE}::test_a_first_listing_that_omits_a_shard_skips_nothing",
@@ -68,7 +68,7 @@ MUTATIONS = [
     Mutation(
         "shard-list-empty",
         "A listing with no shards is not believed",
-        f"{KINESIS}/_stream.py",
+        f"{KINESIS}/_aws/stream.py",
         "if not shards or not all(",
         "if not all(",
         f"{UNTRUE}::test_an_untrue_listing_stops_nothing_and_repeats_nothing",
@@ -76,7 +76,7 @@ MUTATIONS = [
     Mutation(
         "stream-described-twice",
         "A description that differs from the last is asked for again",
-        f"{KINESIS}/_stream.py",
+        f"{KINESIS}/_aws/stream.py",
         "self.summary.last in (None, summary)",
         "True",
         f"{UNTRUE}::test_an_untrue_listing_stops_nothing_and_repeats_nothing",
@@ -84,7 +84,7 @@ MUTATIONS = [
     Mutation(
         "stream-remade",
         "Records that were found by time are checked to be of the position's stream",
-        f"{KINESIS}/_reader.py",
+        f"{KINESIS}/_source/reader.py",
         "if not isinstance(position, After):",
         "if False:",
         f"{UNTRUE}::test_no_record_of_a_new_stream_is_read_under_the_old_ones_position",
@@ -92,7 +92,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-refusal",
         "Kinesis refusing what has worked is tried again",
-        f"{KINESIS}/_refusals.py",
+        f"{KINESIS}/_aws/refusals.py",
         "return Unconfirmed(str(error), error.code)",
         "return error",
         f"{UNTRUE}::test_a_source_that_was_working_retries_a_refusal",
@@ -100,7 +100,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-refusal-lasts",
         "A refusal that lasts is believed",
-        f"{KINESIS}/_refusals.py",
+        f"{KINESIS}/_aws/refusals.py",
         ">= _CONFIRMED_AFTER_S",
         ">= 1e9",
         f"{UNTRUE}::test_a_refusal_is_believed_once_it_has_lasted_for_a_minute",
@@ -108,7 +108,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-first-refusal",
         "A first refusal fails at once",
-        f"{KINESIS}/_refusals.py",
+        f"{KINESIS}/_aws/refusals.py",
         " or not has_worked:",
         ":",
         "tests/kinesis/test_polling.py::test_a_lasting_error_fails_the_job_at_once",
@@ -116,7 +116,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-stale-signature",
         "An expired signature is tried again",
-        f"{KINESIS}/_errors.py",
+        f"{KINESIS}/_aws/errors.py",
         " or is_stale or ",
         " or ",
         f"{UNTRUE}::test_one_expired_signature_is_retried",
@@ -124,7 +124,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-session",
         "A session function that has worked may fail for a moment",
-        f"{KINESIS}/_client.py",
+        f"{KINESIS}/_aws/client.py",
         "isinstance(error, exceptions.ClientError) or not self.refusals.has_worked",
         "True",
         f"{UNTRUE}::test_a_session_function_that_has_worked_may_fail_for_a_moment",
@@ -132,7 +132,7 @@ MUTATIONS = [
     Mutation(
         "consumer-missing",
         "A consumer that was found is not missing by one reply",
-        f"{KINESIS}/_consumers.py",
+        f"{KINESIS}/_source/consumers.py",
         "raise refusals.judge(_FINDING, gone)",
         "raise gone",
         f"{UNTRUE}::test_a_consumer_that_was_active_is_not_missing_by_one_reply",
@@ -140,7 +140,7 @@ MUTATIONS = [
     Mutation(
         "subscription-error",
         "An unlisted error inside a subscription is tried again",
-        f"{KINESIS}/_errors.py",
+        f"{KINESIS}/_aws/errors.py",
         'error if _fix("SubscribeToShard", code) else Unavailable(str(error), code)',
         "error",
         f"{UNTRUE}::test_an_unlisted_error_inside_a_subscription_is_retried",
@@ -148,7 +148,7 @@ MUTATIONS = [
     Mutation(
         "subscription-silent",
         "A silent subscription is not caught up",
-        f"{KINESIS}/_fan_out.py",
+        f"{KINESIS}/_source/fan_out.py",
         "time.monotonic() - self._heard_s < _OVERDUE_S and ",
         "",
         "tests/kinesis/test_fan_out.py::test_a_subscription_that_has_gone_silent_is_not_caught_up",
@@ -156,7 +156,7 @@ MUTATIONS = [
     Mutation(
         "subscription-backlog",
         "An event with more behind it does not say caught up",
-        f"{KINESIS}/_fan_out.py",
+        f"{KINESIS}/_source/fan_out.py",
         " and not self._events.ready(0)",
         "",
         "tests/kinesis/test_fan_out.py::"
@@ -165,7 +165,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-record-limit",
         "No record is too large by an old limit",
-        f"{KINESIS}/_put_records.py",
+        f"{KINESIS}/_sink/put_records.py",
         "summary is None or summary.max_record_bytes < wanted_bytes",
         "summary is None",
         "tests/kinesis/test_sink.py::"
@@ -174,7 +174,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-encoded-bytes",
         "A writer encodes only what it has room for",
-        f"{KINESIS}/_writer.py",
+        f"{KINESIS}/_sink/writer.py",
         "if self._lanes.size_bytes > _MAX_WAITING_BYTES:",
         "if False:",
         "tests/kinesis/test_sink.py::"
@@ -183,7 +183,7 @@ MUTATIONS = [
     Mutation(
         "kinesis-refused-pause",
         "A writer pauses after a refusal, so that its attempts outlast it",
-        f"{KINESIS}/_writer.py",
+        f"{KINESIS}/_sink/writer.py",
         " + _REFUSED_PAUSE_S",
         "",
         f"{UNTRUE}::test_a_sink_that_was_working_retries_a_refusal_after_a_pause",
@@ -191,7 +191,7 @@ MUTATIONS = [
     Mutation(
         "file-read-error",
         "A read that the machine failed is tried again",
-        f"{FILES}/_errors.py",
+        f"{FILES}/_shared/errors.py",
         "error.errno in _MAY_PASS",
         "False",
         "tests/files/test_machine_faults.py::"
@@ -200,7 +200,7 @@ MUTATIONS = [
     Mutation(
         "file-unlisted",
         "A file that a listing omits is looked for by name",
-        f"{FILES}/_source.py",
+        f"{FILES}/_source/source.py",
         " and _is_file(path):",
         " and False:",
         "tests/files/test_machine_faults.py::"

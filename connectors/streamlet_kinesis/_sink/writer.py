@@ -8,11 +8,11 @@ from itertools import groupby
 from typing import Any
 
 from streamlet.connector import Receipt, SinkContext, Writer
-from streamlet_kinesis._encoding import Encoded, Encoder
-from streamlet_kinesis._errors import THROTTLED, Unconfirmed
-from streamlet_kinesis._lanes import Entry, Lanes
-from streamlet_kinesis._put_records import SendFailure, put_records
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import THROTTLED, Unconfirmed
+from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._sink.encoding import Encoded, Encoder
+from streamlet_kinesis._sink.lanes import Entry, Lanes
+from streamlet_kinesis._sink.put_records import SendFailure, put_records
 
 _CALL_RECORDS = 500
 _CALL_BYTES = 5 * 2**20

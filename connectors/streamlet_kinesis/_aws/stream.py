@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from streamlet import InvalidJob
-from streamlet_kinesis._errors import Unavailable
-from streamlet_kinesis._names import StreamAddress
-from streamlet_kinesis._recent import Recent
+from streamlet_kinesis._aws.errors import Unavailable
+from streamlet_kinesis._aws.names import StreamAddress
+from streamlet_kinesis._aws.recent import Recent
 
 if TYPE_CHECKING:
     import boto3
@@ -33,7 +33,7 @@ class Shard:
 
 class Stream:
     def __init__(self, address: StreamAddress, session: SessionFactory | None) -> None:
-        from streamlet_kinesis._client import Client  # boto3 is slow to import.
+        from streamlet_kinesis._aws.client import Client  # boto3 is slow to import.
 
         self.address = address
         self.client = Client(address, session)

@@ -7,9 +7,9 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from streamlet.connector import Chunk, Details
-from streamlet_kinesis._aggregates import MAGIC, unpack
-from streamlet_kinesis._pages import Page, StreamRecord
-from streamlet_kinesis._positions import After, Finished, Horizon, Position, Unfinished
+from streamlet_kinesis._aws.pages import Page, StreamRecord
+from streamlet_kinesis._source.aggregates import MAGIC, unpack
+from streamlet_kinesis._source.positions import After, Finished, Horizon, Position, Unfinished
 
 
 class SubRecord(StreamRecord, kw_only=True, gc=False):

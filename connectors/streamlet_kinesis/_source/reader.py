@@ -5,12 +5,12 @@ from dataclasses import replace as replace_chunk
 from msgspec.structs import replace
 
 from streamlet.connector import Chunk, ConnectorError, SplitReader
-from streamlet_kinesis import _gaps
-from streamlet_kinesis._chunks import to_chunk
-from streamlet_kinesis._errors import INVALID_ARGUMENT, NOT_FOUND, KinesisError, Unavailable
-from streamlet_kinesis._feed import Feed
-from streamlet_kinesis._positions import After, AtTime, Finished, Position, Unfinished
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import INVALID_ARGUMENT, NOT_FOUND, KinesisError, Unavailable
+from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._source import gaps
+from streamlet_kinesis._source.chunks import to_chunk
+from streamlet_kinesis._source.feed import Feed
+from streamlet_kinesis._source.positions import After, AtTime, Finished, Position, Unfinished
 
 _SUMMARY_AGE_S = 60.0
 _MIN_REMAKE_S = 1.0  # Kinesis takes longer than this to delete a stream and make it again.
@@ -51,14 +51,14 @@ class ShardReader(SplitReader[Position]):
     def _read_after(self, position: Unfinished) -> Chunk[Position]:
         stream, horizon = self._stream, position.horizon
         summary = stream.summary.get_or_last(max_age_s=_SUMMARY_AGE_S)
-        self._refuse(_gaps.remade(stream, summary, self._shard, horizon))
-        if is_verified := _gaps.at_risk(stream, summary, horizon):
-            self._refuse(_gaps.past_retention(stream, summary, self._shard, position))
+        self._refuse(gaps.remade(stream, summary, self._shard, horizon))
+        if is_verified := gaps.at_risk(stream, summary, horizon):
+            self._refuse(gaps.past_retention(stream, summary, self._shard, position))
 
         page = self._feed.fetch(position)
         if page is None:
             return Chunk([], position, caught_up=self._caught_up and self._feed.is_current())
-        if not is_verified and _gaps.at_risk(stream, summary, horizon):
+        if not is_verified and gaps.at_risk(stream, summary, horizon):
             self._feed.reset()  # Retention overtook this very call, so the page may follow a gap.
             return Chunk([], position)
         if page.ends_shard and not page.children and not self._confirm_end():
@@ -68,7 +68,7 @@ class ShardReader(SplitReader[Position]):
             # Kinesis refuses another stream's sequence number, but a time fits any stream.
             if not isinstance(position, After):
                 summary = stream.summary.get_or_last(max_age_s=_MIN_REMAKE_S)
-                self._refuse(_gaps.remade(stream, summary, self._shard, horizon))
+                self._refuse(gaps.remade(stream, summary, self._shard, horizon))
 
         start = replace(position, horizon=replace(horizon, retention_s=summary.retention_s))
         chunk = to_chunk(page, start, self._feed.asked_s, self._stop_s)
@@ -103,9 +103,9 @@ class ShardReader(SplitReader[Position]):
         stream, horizon = self._stream, self._position.horizon
         self._feed.reset()
         summary = stream.summary.get(max_age_s=0)
-        self._refuse(_gaps.remade(stream, summary, self._shard, horizon))
+        self._refuse(gaps.remade(stream, summary, self._shard, horizon))
         if self._shard not in stream.shards.get(max_age_s=0):
-            self._refuse(_gaps.aged_out(stream, summary, self._shard, horizon))
+            self._refuse(gaps.aged_out(stream, summary, self._shard, horizon))
         # The next subscription sees to a missing consumer, and a time soon stops being the future.
         if error.code == NOT_FOUND or isinstance(self._position, AtTime):
             raise Unavailable(str(error), error.code) from error

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import inspect
 
-from streamlet_files._cells import Notation, reading
-from streamlet_files._dialect import DIALECTS, Dialect
+from streamlet_files._csv.cells import Notation, reading
+from streamlet_files._csv.dialect import DIALECTS, Dialect
 
 MAX_COLUMNS = 4096
 _TOTALS = {"total", "totals", "grand total", "subtotal"}

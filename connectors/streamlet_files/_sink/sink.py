@@ -22,12 +22,12 @@ from streamlet.connector import (
     blame_format,
     check_format,
 )
-from streamlet_files._csv import Csv
-from streamlet_files._errors import explained
-from streamlet_files._layout import MAX_RECORD_BYTES
-from streamlet_files._paths import local_path
-from streamlet_files._scanner import without_gzip
-from streamlet_files._staging import Staged, publish, run_folder, run_name, sync, take_over
+from streamlet_files._csv.format import Csv
+from streamlet_files._shared.errors import explained
+from streamlet_files._shared.paths import local_path
+from streamlet_files._sink.staging import Staged, publish, run_folder, run_name, sync, take_over
+from streamlet_files._source.layout import MAX_RECORD_BYTES
+from streamlet_files._source.scanner import without_gzip
 
 T = TypeVar("T", contravariant=True, default=Any)
 

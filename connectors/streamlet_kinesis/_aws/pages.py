@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from streamlet_kinesis._errors import Unavailable
+from streamlet_kinesis._aws.errors import Unavailable
 
 
 class StreamRecord(msgspec.Struct, gc=False):

@@ -10,11 +10,11 @@ import msgspec
 
 from streamlet import Format, Gzip, Json
 from streamlet.connector import ConnectorError, Details
-from streamlet_files._content import Content
-from streamlet_files._csv import Csv
-from streamlet_files._csv_layout import csv_layout
-from streamlet_files._json_layout import json_layout
-from streamlet_files._layout import (
+from streamlet_files._csv.format import Csv
+from streamlet_files._source.content import Content
+from streamlet_files._source.csv_layout import csv_layout
+from streamlet_files._source.json_layout import json_layout
+from streamlet_files._source.layout import (
     LINE_ENDS,
     MAX_RECORD_BYTES,
     Cut,

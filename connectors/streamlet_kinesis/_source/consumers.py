@@ -7,10 +7,10 @@ import time
 from dataclasses import dataclass
 
 from streamlet.connector import ConnectorError
-from streamlet_kinesis._errors import IN_USE, NOT_FOUND, KinesisError, Refused, Unavailable
-from streamlet_kinesis._names import check_consumer_name, is_consumer_arn
-from streamlet_kinesis._recent import Recent
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import IN_USE, NOT_FOUND, KinesisError, Refused, Unavailable
+from streamlet_kinesis._aws.names import check_consumer_name, is_consumer_arn
+from streamlet_kinesis._aws.recent import Recent
+from streamlet_kinesis._aws.stream import Stream
 
 _STATUS_AGE_S = 0.5
 _PATIENCE_S = 4.0

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from streamlet import Json
-from streamlet_files._layout import LINE_ENDS, Cut, Layout, Lines, Span, Unreadable
+from streamlet_files._source.layout import LINE_ENDS, Cut, Layout, Lines, Span, Unreadable
 
 _ARRAY_START = re.compile(rb'\s*\[(?=\s*(?:[-\d"{\[\]]|true|false|null|\Z))')
 _INDENTED_START = re.compile(rb'\s*\{[ \t]*[\r\n]\s*"')

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from streamlet_kinesis._pages import Page
-from streamlet_kinesis._positions import Unfinished
+from streamlet_kinesis._aws.pages import Page
+from streamlet_kinesis._source.positions import Unfinished
 
 
 class Feed(ABC):

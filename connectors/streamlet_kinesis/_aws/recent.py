@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from streamlet_kinesis._errors import Unavailable
+from streamlet_kinesis._aws.errors import Unavailable
 
 T = TypeVar("T")
 

@@ -3,15 +3,15 @@
 import time
 from typing import TYPE_CHECKING
 
-from streamlet_kinesis._consumers import Registration
-from streamlet_kinesis._errors import KinesisError, Unavailable, subscription_error
-from streamlet_kinesis._feed import Feed
-from streamlet_kinesis._pages import Page, decode_page
-from streamlet_kinesis._positions import After, Unfinished, starting_point
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import KinesisError, Unavailable, subscription_error
+from streamlet_kinesis._aws.pages import Page, decode_page
+from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._source.consumers import Registration
+from streamlet_kinesis._source.feed import Feed
+from streamlet_kinesis._source.positions import After, Unfinished, starting_point
 
 if TYPE_CHECKING:
-    from streamlet_kinesis._events import Events
+    from streamlet_kinesis._aws.events import Events
 
 _EVENT = "SubscribeToShardEvent"
 _OVERDUE_S = 7.0  # An idle shard sends an empty event about every 5 s.

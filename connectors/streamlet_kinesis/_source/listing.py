@@ -9,10 +9,10 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from streamlet.connector import ConnectorError, Listing, Split
-from streamlet_kinesis import _gaps
-from streamlet_kinesis._clock import readable
-from streamlet_kinesis._positions import AtTime, Earliest, Horizon, Position
-from streamlet_kinesis._stream import Shard, Stream, Summary
+from streamlet_kinesis._aws.clock import readable
+from streamlet_kinesis._aws.stream import Shard, Stream, Summary
+from streamlet_kinesis._source import gaps
+from streamlet_kinesis._source.positions import AtTime, Earliest, Horizon, Position
 
 StartAt: TypeAlias = Literal["earliest", "latest"] | datetime
 
@@ -77,12 +77,12 @@ def _later_positions(
     """Every shard starts at its beginning: it is new, or the user has accepted its gap."""
     afresh: dict[str, Position] = dict.fromkeys(shards, Earliest(now))
     for id in sorted(listing.known, key=lambda id: id in listing.ended):
-        if message := _gaps.remade(stream, summary, id, listing.known[id].horizon):
+        if message := gaps.remade(stream, summary, id, listing.known[id].horizon):
             listing.gap(message, list(listing.known))
             return afresh
 
     lost = {
-        id: _gaps.aged_out(stream, summary, id, position.horizon)
+        id: gaps.aged_out(stream, summary, id, position.horizon)
         for id, position in listing.known.items()
         if id not in shards and id not in listing.ended
     }
@@ -92,7 +92,7 @@ def _later_positions(
             positions[id] = Earliest(_inherited(shard, positions, now))
         # While a shard is being read, its reader watches the retention.
         unwatched = id not in listing.known or (listing.restoring and id not in listing.ended)
-        if unwatched and (message := _gaps.past_retention(stream, summary, id, positions[id])):
+        if unwatched and (message := gaps.past_retention(stream, summary, id, positions[id])):
             lost[id] = message
     if lost:
         first, *others = lost.values()

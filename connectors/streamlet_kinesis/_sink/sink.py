@@ -10,11 +10,11 @@ from typing_extensions import TypeVar
 
 from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Sink, SinkContext, Writer, check_format
-from streamlet_kinesis._encoding import Encoder
-from streamlet_kinesis._errors import Unavailable
-from streamlet_kinesis._names import parse_stream
-from streamlet_kinesis._stream import SessionFactory, Stream, Summary, check_session
-from streamlet_kinesis._writer import KinesisWriter
+from streamlet_kinesis._aws.errors import Unavailable
+from streamlet_kinesis._aws.names import parse_stream
+from streamlet_kinesis._aws.stream import SessionFactory, Stream, Summary, check_session
+from streamlet_kinesis._sink.encoding import Encoder
+from streamlet_kinesis._sink.writer import KinesisWriter
 
 T = TypeVar("T", contravariant=True, default=Any)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamlet import Cause
-from streamlet_kinesis._errors import KinesisError, Unavailable, service_error
-from streamlet_kinesis._lanes import Entry
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import KinesisError, Unavailable, service_error
+from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._sink.lanes import Entry
 
 _ENTRY = "PutRecordsEntry"
 _LIMIT_AGE_S = 1.0

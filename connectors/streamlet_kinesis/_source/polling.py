@@ -3,11 +3,11 @@
 import random
 from operator import attrgetter
 
-from streamlet_kinesis._errors import EXPIRED_ITERATOR, Unavailable
-from streamlet_kinesis._feed import Feed
-from streamlet_kinesis._pages import Page, page_of
-from streamlet_kinesis._positions import Unfinished, starting_point
-from streamlet_kinesis._stream import Stream
+from streamlet_kinesis._aws.errors import EXPIRED_ITERATOR, Unavailable
+from streamlet_kinesis._aws.pages import Page, page_of
+from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._source.feed import Feed
+from streamlet_kinesis._source.positions import Unfinished, starting_point
 
 MIN_PAUSE_S = 0.2
 _MAX_IDLE_PAUSE_S = 1.5

@@ -2,10 +2,10 @@
 
 import time
 
-from streamlet_kinesis._clock import readable
-from streamlet_kinesis._polling import MIN_PAUSE_S, get_iterator, get_page
-from streamlet_kinesis._positions import After, Earliest, Horizon, Position
-from streamlet_kinesis._stream import Stream, Summary
+from streamlet_kinesis._aws.clock import readable
+from streamlet_kinesis._aws.stream import Stream, Summary
+from streamlet_kinesis._source.polling import MIN_PAUSE_S, get_iterator, get_page
+from streamlet_kinesis._source.positions import After, Earliest, Horizon, Position
 
 _MAX_EMPTY_PAGES = 25
 

@@ -14,8 +14,8 @@ from botocore.config import Config
 from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 
-from streamlet_kinesis._clock import ServiceClock
-from streamlet_kinesis._errors import (
+from streamlet_kinesis._aws.clock import ServiceClock
+from streamlet_kinesis._aws.errors import (
     BAD_CREDENTIALS,
     EXPIRED_CREDENTIALS,
     NOT_FOUND,
@@ -25,10 +25,10 @@ from streamlet_kinesis._errors import (
     Unconfirmed,
     service_error,
 )
-from streamlet_kinesis._events import BROKEN_STREAM, take_events
-from streamlet_kinesis._names import StreamAddress
-from streamlet_kinesis._pages import take_page
-from streamlet_kinesis._refusals import Refusals
+from streamlet_kinesis._aws.events import BROKEN_STREAM, take_events
+from streamlet_kinesis._aws.names import StreamAddress
+from streamlet_kinesis._aws.pages import take_page
+from streamlet_kinesis._aws.refusals import Refusals
 
 _MIN_CLIENT_AGE_S = 1.0
 _MODELS = create_loader(os.environ.get("AWS_DATA_PATH"))

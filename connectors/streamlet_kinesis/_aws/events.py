@@ -12,7 +12,7 @@ import urllib3.exceptions
 from botocore.eventstream import EventStreamBuffer, EventStreamMessage, ParserError
 from urllib3.util import wait_for_read
 
-from streamlet_kinesis._errors import Unavailable
+from streamlet_kinesis._aws.errors import Unavailable
 
 BROKEN_STREAM = (urllib3.exceptions.HTTPError, http.client.HTTPException, ParserError)
 _PIECE_BYTES = 256 * 2**10

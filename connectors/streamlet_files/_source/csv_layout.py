@@ -7,10 +7,18 @@ from typing import Any
 
 import msgspec
 
-from streamlet_files._columns import fields_named, split_header
-from streamlet_files._csv import Csv
-from streamlet_files._dialect import DIALECTS
-from streamlet_files._layout import Cut, Layout, Lines, Span, Unreadable, count_lines, whole_lines
+from streamlet_files._csv.columns import fields_named, split_header
+from streamlet_files._csv.dialect import DIALECTS
+from streamlet_files._csv.format import Csv
+from streamlet_files._source.layout import (
+    Cut,
+    Layout,
+    Lines,
+    Span,
+    Unreadable,
+    count_lines,
+    whole_lines,
+)
 
 MAX_TITLE_LINES = 50
 # Every payload repeats the header, so short rows could otherwise make a cut many times its data.

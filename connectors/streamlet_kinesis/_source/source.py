@@ -8,14 +8,14 @@ from typing_extensions import TypeVar
 
 from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Listing, Source, Split, SplitReader, check_format
-from streamlet_kinesis._consumers import JobManaged, Registration, SelfManaged
-from streamlet_kinesis._fan_out import FanOut
-from streamlet_kinesis._listing import StartAt, list_splits
-from streamlet_kinesis._names import parse_stream
-from streamlet_kinesis._polling import Polling
-from streamlet_kinesis._positions import AtTime, Position
-from streamlet_kinesis._reader import ShardReader
-from streamlet_kinesis._stream import SessionFactory, Stream, check_session
+from streamlet_kinesis._aws.names import parse_stream
+from streamlet_kinesis._aws.stream import SessionFactory, Stream, check_session
+from streamlet_kinesis._source.consumers import JobManaged, Registration, SelfManaged
+from streamlet_kinesis._source.fan_out import FanOut
+from streamlet_kinesis._source.listing import StartAt, list_splits
+from streamlet_kinesis._source.polling import Polling
+from streamlet_kinesis._source.positions import AtTime, Position
+from streamlet_kinesis._source.reader import ShardReader
 
 T = TypeVar("T", default=Any)
 

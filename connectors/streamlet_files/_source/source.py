@@ -19,10 +19,10 @@ from streamlet.connector import (
     SplitReader,
     check_format,
 )
-from streamlet_files._content import stamp
-from streamlet_files._errors import explained
-from streamlet_files._paths import local_path
-from streamlet_files._scanner import Position, Scanner, without_gzip
+from streamlet_files._shared.errors import explained
+from streamlet_files._shared.paths import local_path
+from streamlet_files._source.content import stamp
+from streamlet_files._source.scanner import Position, Scanner, without_gzip
 
 T = TypeVar("T", default=Any)
 

@@ -2,7 +2,7 @@
 
 import time
 
-from streamlet_kinesis._errors import (
+from streamlet_kinesis._aws.errors import (
     BAD_CREDENTIALS,
     NOT_FOUND,
     KinesisError,

@@ -8,9 +8,9 @@ from msgspec import inspect
 from typing_extensions import TypeForm, TypeVar
 
 from streamlet import InvalidJob
-from streamlet_files._cells import text_of
-from streamlet_files._columns import Columns, Fields
-from streamlet_files._dialect import join
+from streamlet_files._csv.cells import text_of
+from streamlet_files._csv.columns import Columns, Fields
+from streamlet_files._csv.dialect import join
 
 T = TypeVar("T", default=dict[str, str])
 

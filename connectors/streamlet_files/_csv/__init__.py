@@ -1,0 +1,1 @@
+"""CSV as a format: its syntax, its header and its cells."""

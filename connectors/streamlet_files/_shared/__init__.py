@@ -1,0 +1,1 @@
+"""What reading and writing files have in common."""

@@ -1,0 +1,1 @@
+"""Stages files, and publishes them when their checkpoint completes."""

@@ -1,0 +1,1 @@
+"""Finds files, and divides their content into records."""

@@ -1,0 +1,1 @@
+"""What the source and the sink share: the client, its errors, and what a stream is like."""

@@ -1,0 +1,1 @@
+"""Writes to a stream with PutRecords, each key in order."""
