@@ -6,8 +6,8 @@ import uuid
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from streamlet import Job
-from streamlet.connector import Listing
+from streamlet import Job, TransientError
+from streamlet.connector import Chunk, Listing
 from streamlet_kafka import KafkaSource
 from streamlet_kafka._sandbox import MockCluster
 from tests.servers.kafka import CLIENT_LOG
@@ -87,18 +87,18 @@ def run(tmp_path):
     return run
 
 
-def list_splits(source):
-    """A source's splits, as for a job that starts afresh."""
+def list_splits(source, known=None, gap=lambda message, _: pytest.fail(message)):
+    """A source's splits, as for a job that starts afresh, or from the `known` positions."""
     listing = Listing(
         job="job",
         step="in",
-        known={},
+        known=known or {},
         ended=set(),
-        first=True,
+        first=not known,
         restoring=True,
         start_at=None,
         finite=source.finite,
-        gap=pytest.fail,
+        gap=gap,
     )
     with contextlib.closing(source):
         return source.splits(listing)
@@ -109,6 +109,24 @@ def opened(source, splits):
     with contextlib.ExitStack() as stack:
         readers = [source.open(split, split.start) for split in splits]
         yield [stack.enter_context(contextlib.closing(reader)) for reader in readers]
+
+
+class Retrying:
+    """Goes on past a reader's transient errors, as the runtime does, and keeps what it met."""
+
+    def __init__(self, reader):
+        self._reader = reader
+        self.errors, self.payloads, self.positions = [], [], []
+
+    def read(self):
+        try:
+            chunk = self._reader.read()
+        except TransientError as error:
+            self.errors.append(str(error))
+            return Chunk([], None)
+        self.payloads += chunk.payloads
+        self.positions.append(chunk.position)
+        return chunk
 
 
 def read_until(reader, is_last):

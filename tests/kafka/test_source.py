@@ -9,7 +9,7 @@ from streamlet import Bytes, InvalidJob, JobFailed, Record
 from streamlet.connector import ConnectorError
 from streamlet.testing import check_source
 from streamlet_kafka import KafkaSource
-from tests.kafka.reading import kafka, list_splits, mocked, opened, read_until, real, run
+from tests.kafka.reading import Retrying, kafka, list_splits, mocked, opened, read_until, real, run
 
 __all__ = ["kafka", "mocked", "real", "run"]
 
@@ -75,7 +75,7 @@ def test_records_fetched_beyond_the_stop_are_not_handed_over(kafka):
         payloads, last = read_until(reader, lambda chunk: chunk.stopped)
 
     assert payloads == [b"0", b"1", b"2"]
-    assert (last.position, last.progress, last.ended) == (splits[0].stop, 1.0, False)
+    assert (last.position.offset, last.progress, last.ended) == (3, 1.0, False)
 
 
 def test_latest_is_pinned_by_the_first_run(kafka, run):
@@ -150,7 +150,7 @@ def test_a_reader_that_retention_overtakes_fails_instead_of_jumping(kafka):
 
     lost = pytest.raises(ConnectorError, match=f"{topic}-0 from offset 0.*--allow-gap")
     with opened(source, splits) as [reader], lost:
-        read_until(reader, lambda chunk: chunk.payloads)
+        read_until(Retrying(reader), lambda chunk: chunk.payloads)
 
 
 def test_offsets_are_reported_to_a_group_and_never_restored_from_it(kafka, run):

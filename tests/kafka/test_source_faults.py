@@ -12,8 +12,8 @@ from confluent_kafka import KafkaError, TopicPartition
 from streamlet import Bytes, JobFailed, TransientError
 from streamlet_kafka._sandbox import Request
 from streamlet_kafka._source.inbox import Inbox
-from streamlet_kafka._source.positions import Partition
-from tests.kafka.reading import list_splits, mocked, opened, read_until, run
+from streamlet_kafka._source.positions import Partition, Position
+from tests.kafka.reading import Retrying, list_splits, mocked, opened, read_until, run
 from tests.support.waiting import wait_until
 
 __all__ = ["mocked", "run"]
@@ -37,21 +37,17 @@ def test_an_outage_is_an_error_and_not_a_quiet_partition(mocked):
     with opened(source, list_splits(source)) as [reader]:
         assert read_until(reader, lambda chunk: chunk.caught_up)[0] == [b"1"]
         mocked.server.set_down()
-        with pytest.raises(TransientError, match="no Kafka broker answers at") as raised:
-            read_until(reader, lambda chunk: chunk.payloads)
-        assert source.is_transient(raised.value)
+        retrying = Retrying(reader)
+        read_until(
+            retrying, lambda _: "no Kafka broker answers at" in "".join(retrying.errors[-1:])
+        )
 
         mocked.server.set_leaderless(topic, 0)
         mocked.server.set_up()
-
-        def read():
-            with contextlib.suppress(TransientError):
-                return reader.read()
-
-        assert not wait_until(read, "the broker's return").caught_up
+        read_until(retrying, lambda _: f"no leader for partition {topic}-0" in retrying.errors[-1])
         mocked.server.set_leaderless(topic, 0, False)
         mocked.write(topic, [2])
-        assert wait_until(lambda: (chunk := read()) and chunk.payloads) == [b"2"]
+        assert read_until(retrying, lambda chunk: chunk.payloads)[0] == [b"2"]
 
 
 def test_a_group_that_refuses_offsets_is_only_a_warning(mocked, run, caplog):
@@ -104,7 +100,7 @@ def test_keys_and_headers_count_towards_the_buffer(mocked, bulk):
     with mocked.group("sizes") as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
         messages = consumer.consume(10, 60)
-    inbox = Inbox(Partition(topic, 0), 0, None)
+    inbox = Inbox(Partition(topic, 0), Position(0), None)
 
     inbox.add(messages, end_offset=10)
 

@@ -25,6 +25,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mock_cluster_bootstraps": (c_char_p, c_void_p),
     "mock_set_controller_id": (None, c_void_p, c_int32),
     "mock_topic_create": (c_int, c_void_p, c_char_p, c_int, c_int),
+    "mock_topic_delete": (c_int, c_void_p, c_char_p),
+    "mock_topic_set_error": (None, c_void_p, c_char_p, c_int),
     "mock_partition_set_leader": (c_int, c_void_p, c_char_p, c_int32, c_int32),
     "mock_partition_delete_records": (c_int, c_void_p, c_char_p, c_int32, c_int64),
     "mock_push_request_errors_array": (None, c_void_p, c_int16, c_size_t, c_void_p),
@@ -42,6 +44,7 @@ class Request(enum.IntEnum):
 
     PRODUCE = 0
     FETCH = 1
+    LIST_OFFSETS = 2
     OFFSET_COMMIT = 8
     OFFSET_FETCH = 9
     INIT_PRODUCER_ID = 22
@@ -87,6 +90,14 @@ class MockCluster:
     def create_topic(self, topic: str, partitions: int = 4) -> None:
         self._command("topic_create", topic.encode(), partitions, 1)
 
+    def delete_topic(self, topic: str) -> None:
+        """A topic that is then made under the same name has another id."""
+        self._command("topic_delete", topic.encode())
+
+    def set_topic_error(self, topic: str, code: int) -> None:
+        """Describe the topic with this `KafkaError` code in all metadata, until `NO_ERROR`."""
+        self._call("topic_set_error", topic.encode(), code)
+
     def delete_records(self, topic: str, partition: int, before_offset: int) -> None:
         """Drop a partition's oldest records, as retention does."""
         self._command("partition_delete_records", topic.encode(), partition, before_offset)
@@ -105,6 +116,10 @@ class MockCluster:
         """Beware: librdkafka crashes if a producer that knew the old leader writes meanwhile."""
         leader = _NO_BROKER if leaderless else _BROKER
         self._command("partition_set_leader", topic.encode(), partition, leader)
+
+    def elect_leader(self, topic: str, partition: int) -> None:
+        """The same broker leads on, under the next leader epoch."""
+        self._command("partition_set_leader", topic.encode(), partition, _BROKER)
 
     def set_delay(self, delay_s: float) -> None:
         """Hold every answer back for this long. The request itself takes effect at once."""

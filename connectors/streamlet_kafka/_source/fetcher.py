@@ -1,14 +1,17 @@
 """One consumer and one thread for all the partitions that a worker reads."""
 
+import contextlib
 import threading
 import time
 from itertools import groupby
 
 from confluent_kafka import Message
 
+from streamlet import TransientError
 from streamlet_kafka._client import Cluster
-from streamlet_kafka._source.consumer import AssignedConsumer
+from streamlet_kafka._source.consumer import LINGER_S, AssignedConsumer
 from streamlet_kafka._source.inbox import Inbox, Taken
+from streamlet_kafka._source.monitor import Monitor
 from streamlet_kafka._source.positions import Partition
 
 MAX_BUFFERED_BYTES = 16 * 2**20
@@ -24,8 +27,9 @@ class Fetcher:
     """
 
     def __init__(self, cluster: Cluster, first: Inbox) -> None:
+        self._cluster = cluster
         self._consumer = AssignedConsumer(cluster)
-        self._topic = first.partition.topic
+        self._monitor = Monitor(cluster)
         self._inboxes = {first.partition: first}
         self._lock = threading.Lock()
         self._room = threading.Condition(self._lock)
@@ -64,12 +68,12 @@ class Fetcher:
 
     def take(self, inbox: Inbox) -> Taken:
         with self._lock:
-            if self._failure and not inbox.size_bytes:
+            if self._failure:
                 raise self._failure
             size_before, was_wanted = inbox.size_bytes, inbox.wanted
             taken = inbox.take()
             self._reassign |= inbox.wanted != was_wanted
-            if taken.messages:
+            if inbox.size_bytes < size_before:
                 self._size_bytes -= size_before - inbox.size_bytes
                 self._starved_since = None
                 self._room.notify()
@@ -89,13 +93,14 @@ class Fetcher:
         try:
             while not self.closed:
                 self._assign()
-                if self._wait_for_room():
+                if has_room := self._wait_for_room():
                     self._route(self._consumer.consume())
-                    self._check_brokers()
+                self._check_brokers(has_room)
         except Exception as error:
             self._fail(error)
         finally:
             self._consumer.close()
+            self._monitor.close()
 
     def _assign(self) -> None:
         with self._lock:
@@ -107,8 +112,13 @@ class Fetcher:
 
     def _wait_for_room(self) -> bool:
         with self._lock:
-            if self._room.wait_for(lambda: self._size_bytes < MAX_BUFFERED_BYTES, STUCK_S):
+            is_confirming = self._monitor.is_confirming()
+            wait_s = LINGER_S if is_confirming else STUCK_S
+            if self._room.wait_for(lambda: self._size_bytes < MAX_BUFFERED_BYTES, wait_s):
                 return True
+            if is_confirming:  # Reads come back empty because they wait for the monitor.
+                self._starved_since = None
+                return False
             # Either the whole job is slow, and the buffer may stay full, or it is leaving some
             # partitions unread, and their messages keep the others' out. Only then does it go on
             # reading the empty ones.
@@ -127,11 +137,11 @@ class Fetcher:
 
     def _route(self, messages: list[Message]) -> None:
         """A fetch brings each partition's messages together, so they move a run at a time."""
-        for topic, of_topic in groupby(messages, Message.topic):
-            for number, of_partition in groupby(of_topic, Message.partition):
+        for _, of_topic in groupby(messages, Message.topic):
+            for _, of_partition in groupby(of_topic, Message.partition):
                 run = list(of_partition)
                 with self._lock:
-                    self._deliver(Partition(topic or "", -1 if number is None else number), run)
+                    self._deliver(Partition.of_message(run[0]), run)
 
     def _deliver(self, partition: Partition, run: list[Message]) -> None:
         inbox = self._consumer.assigned.get(partition)
@@ -140,22 +150,26 @@ class Fetcher:
         self._size_bytes -= inbox.size_bytes
         self._consumer.fill(inbox, run)
         self._size_bytes += inbox.size_bytes
-        self._wake(inbox)
+        if inbox.is_confirmed():
+            self._wake(inbox)
+        else:
+            self._monitor.confirm(inbox)
 
-    def _check_brokers(self) -> None:
-        outage = self._consumer.outage(self._topic)
-        if outage is None:
-            self._failure = None
-            return
-        self._fail(outage)
-        # Afterwards, each partition has to find its end again before it counts as caught up.
-        self._consumer.assign({})
+    def _check_brokers(self, has_room: bool) -> None:
+        self._monitor.connect()
+        with self._lock:
+            inboxes = self._inboxes.values()
+            self._wake(*self._monitor.poll(inboxes, has_room, self._consumer.last_error()))
+        if self._monitor.consumer_is_stuck:
+            self._monitor.consumer_is_stuck = False
+            with contextlib.suppress(TransientError):  # No token to log in with: keep the old one.
+                stuck, self._consumer = self._consumer, AssignedConsumer(self._cluster)
+                self._reassign = True
+                stuck.close()
 
     def _fail(self, error: Exception) -> None:
         with self._lock:
             self._failure = error
-            for inbox in self._inboxes.values():
-                inbox.interrupt()
             self._wake(*self._waiting)
 
     def _wake(self, *inboxes: Inbox) -> None:

@@ -1,47 +1,73 @@
 """Turns partitions into splits: where each starts and stops, and whether records were lost."""
 
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence, Set
 from datetime import datetime
 from typing import Literal
 
+from streamlet import TransientError
 from streamlet.connector import ConnectorError, Listing, Split
+from streamlet_kafka._source.doubt import CONFIRM_S
+from streamlet_kafka._source.gaps import Gap, missing_records, replaced
 from streamlet_kafka._source.positions import Partition, Position
-from streamlet_kafka._source.topics import EARLIEST, LATEST, Topics
+from streamlet_kafka._source.topics import LATEST, Offset, Topics
 
 StartAt = Literal["earliest", "latest"] | datetime
 
 MAX_GAPS_NAMED = 5
+MAX_LOOKS = 3
 
 
 def list_splits(
     catalog: Topics, topics: Sequence[str], start_at: StartAt, listing: Listing[Position]
 ) -> list[Split[Position]]:
-    topic_ids = catalog.partitions(topics)
     known = {Partition.of(split_id): position for split_id, position in listing.known.items()}
-    gaps = _replaced(known, topic_ids)
+    catalog.seen |= {partition.topic for partition in known}
+    topic_ids, gaps = _survey(catalog, topics, known, restoring=listing.restoring)
     if gaps and not listing.restoring:
         raise ConnectorError(f"{_in_words(gaps)}: submit the job again with --allow-gap")
-    if listing.restoring:
-        gaps |= _out_of_range(catalog, {at: known[at] for at in known.keys() - gaps})
     if gaps:
         listing.gap(_in_words(gaps), [partition.split_id for partition in gaps])
 
     start_at = (listing.start_at or start_at) if listing.first else "earliest"
     starts = _starts(catalog, topic_ids, start_at)
+    starts |= {partition: gap.resume_at for partition, gap in gaps.items() if gap.resume_at}
     stops = catalog.offsets(topic_ids, LATEST) if listing.finite else {}
     return [
         Split(
             partition.split_id,
-            Position(starts.get(partition), topic_id),
-            stop=Position(stops[partition], topic_id) if listing.finite else None,
+            _position(starts.get(partition), topic_id),
+            stop=_position(stops[partition], topic_id) if listing.finite else None,
         )
         for partition, topic_id in topic_ids.items()
     ]
 
 
+def _position(at: Offset | None, topic_id: str) -> Position:
+    return Position(at.offset, topic_id, at.leader_epoch) if at else Position(None, topic_id)
+
+
+def _survey(
+    catalog: Topics, topics: Sequence[str], known: Mapping[Partition, Position], *, restoring: bool
+) -> tuple[dict[Partition, str], dict[Partition, Gap]]:
+    """Each partition's topic id, and the gaps that a second look, by a new client, finds too."""
+    suspected: Set[Partition] = set()
+    for _ in range(MAX_LOOKS):
+        topic_ids = catalog.partitions(topics)
+        gaps = replaced(known, topic_ids)
+        if restoring:
+            gaps |= missing_records(catalog, {at: known[at] for at in known.keys() - gaps})
+        if gaps.keys() <= suspected:
+            return topic_ids, gaps
+        suspected = suspected | gaps.keys()
+        time.sleep(CONFIRM_S)
+        catalog.disconnect()
+    raise TransientError(f"Kafka's answers keep changing; the last was that {_in_words(gaps)}")
+
+
 def _starts(
     catalog: Topics, partitions: Collection[Partition], start_at: StartAt
-) -> dict[Partition, int]:
+) -> dict[Partition, Offset]:
     if start_at == "earliest":
         return {}
     # The ends come first, so that a record written between the two questions is not passed over.
@@ -49,42 +75,12 @@ def _starts(
     if isinstance(start_at, datetime):
         at_ms = max(0, int(start_at.timestamp() * 1000))
         found = catalog.offsets(partitions, at_ms)
-        starts |= {partition: offset for partition, offset in found.items() if offset >= 0}
+        starts |= {partition: at for partition, at in found.items() if at.offset >= 0}
     return starts
 
 
-def _replaced(
-    known: Mapping[Partition, Position], topic_ids: Mapping[Partition, str]
-) -> dict[Partition, str]:
-    return {
-        partition: f'topic "{partition.topic}" is not the one that the job read before: '
-        "it was deleted and made again, or this is another cluster"
-        for partition, position in known.items()
-        if position.topic_id not in ("", topic_ids.get(partition)) or partition not in topic_ids
-    }
-
-
-def _out_of_range(catalog: Topics, known: Mapping[Partition, Position]) -> dict[Partition, str]:
-    offsets = {at: position.offset for at, position in known.items() if position.offset is not None}
-    firsts = catalog.offsets(offsets, EARLIEST)
-    ends = catalog.offsets(offsets, LATEST)
-    gaps = {}
-    for partition, offset in offsets.items():
-        if offset < firsts[partition]:
-            gaps[partition] = (
-                f"offsets {offset} to {firsts[partition] - 1} of partition {partition.split_id} "
-                "were deleted before the job read them"
-            )
-        elif offset > ends[partition]:
-            gaps[partition] = (
-                f"partition {partition.split_id} now ends at offset {ends[partition]}, "
-                f"but the job had reached {offset}"
-            )
-    return gaps
-
-
-def _in_words(gaps: Mapping[Partition, str]) -> str:
-    reasons = list(dict.fromkeys(gaps[partition] for partition in sorted(gaps)))
+def _in_words(gaps: Mapping[Partition, Gap]) -> str:
+    reasons = list(dict.fromkeys(gaps[partition].reason for partition in sorted(gaps)))
     if len(reasons) > MAX_GAPS_NAMED:
         reasons[MAX_GAPS_NAMED:] = [f"and {len(reasons) - MAX_GAPS_NAMED} more"]
     return "; ".join(reasons)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import msgspec
+from confluent_kafka import Message
 
 
 class Partition(NamedTuple):
@@ -14,6 +15,12 @@ class Partition(NamedTuple):
         topic, _, number = split_id.rpartition("-")
         return cls(topic, int(number))
 
+    @classmethod
+    def of_message(cls, message: Message) -> Self:
+        """An error that concerns no partition gets one that does not exist."""
+        number = message.partition()
+        return cls(message.topic() or "", -1 if number is None else number)
+
     @property
     def split_id(self) -> str:
         return f"{self.topic}-{self.number}"
@@ -24,3 +31,5 @@ class Position(msgspec.Struct, frozen=True):
     """The next offset to read. None is the oldest that the broker holds when reading begins."""
     topic_id: str = ""
     """Tells a topic from a later one of the same name. Empty where the broker has no such ids."""
+    leader_epoch: int | None = None
+    """Of the last record read, or later. Tells the log from one that was cut and written again."""

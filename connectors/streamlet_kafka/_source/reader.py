@@ -17,24 +17,25 @@ _LAST_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds
 
 
 class PartitionReader(SplitReader[Position]):
-    def __init__(self, fetcher: Fetcher, inbox: Inbox, topic_id: str) -> None:
+    def __init__(self, fetcher: Fetcher, inbox: Inbox) -> None:
         self._fetcher = fetcher
         self._inbox = inbox
-        self._topic_id = topic_id
-        self._first_offset = inbox.next_offset
+        self._first_offset = inbox.fetched_to.offset
+        self._complete_to_s: float | None = None
+        """The time up to which the partition is known to have been read."""
 
     def read(self) -> Chunk[Position]:
-        messages, next_offset, caught_up, stopped = self._fetcher.take(self._inbox)
+        messages, position, caught_up, stopped = self._fetcher.take(self._inbox)
         if self._first_offset is None and messages:
             self._first_offset = offset_of(messages[0])
         return Chunk(
             list(map(Message.value, messages)),
-            Position(next_offset, self._topic_id),
-            details=partial(_details, messages, self._topic_id),
+            position,
+            details=partial(_details, messages, position.topic_id),
             caught_up=caught_up,
             stopped=stopped,
-            lag_s=0.0 if caught_up else _age_s(messages),
-            progress=1.0 if stopped else self._progress(next_offset),
+            lag_s=self._lag_s(messages, caught_up),
+            progress=1.0 if stopped else self._progress(position.offset),
         )
 
     def wait(self) -> bool:
@@ -43,6 +44,15 @@ class PartitionReader(SplitReader[Position]):
 
     def close(self) -> None:
         self._fetcher.remove(self._inbox)
+
+    def _lag_s(self, messages: list[Message], caught_up: bool) -> float | None:
+        now_s = time.time()
+        if caught_up:
+            self._complete_to_s = now_s
+        elif messages:
+            time_ms = _time_ms(messages[-1])
+            self._complete_to_s = None if time_ms is None else time_ms / 1000
+        return None if self._complete_to_s is None else max(0.0, now_s - self._complete_to_s)
 
     def _progress(self, offset: int | None) -> float | None:
         first, stop = self._first_offset, self._inbox.stop
@@ -65,7 +75,7 @@ def _details(messages: list[Message], topic_id: str, index: int) -> Details[Posi
     message = messages[index]
     offset, time_ms = offset_of(message), _time_ms(message)
     return Details(
-        Position(offset + 1, topic_id),
+        Position(offset + 1, topic_id, message.leader_epoch()),
         str(offset),
         key=message.key(),
         time=None if time_ms is None else _EPOCH + timedelta(milliseconds=time_ms),
@@ -77,8 +87,3 @@ def _time_ms(message: Message) -> int | None:
     """Producers may leave the time out, or put any number there."""
     _, time_ms = message.timestamp()
     return time_ms if 0 <= time_ms <= _LAST_MS else None
-
-
-def _age_s(messages: list[Message]) -> float | None:
-    time_ms = _time_ms(messages[-1]) if messages else None
-    return None if time_ms is None else max(0.0, time.time() - time_ms / 1000)

@@ -76,7 +76,7 @@ class KafkaSource(Source[T, Position]):
 
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
         stop = split.stop.offset if split.stop else None
-        inbox = Inbox(Partition.of(split.id), position.offset, stop)
+        inbox = Inbox(Partition.of(split.id), position, stop)
         if not inbox.wanted:
             return NothingToRead(position)
         with self._opening:
@@ -86,13 +86,13 @@ class KafkaSource(Source[T, Position]):
             if fetcher is None:
                 fetcher = Fetcher(self._cluster, inbox)
                 self._fetchers.append(fetcher)
-        return PartitionReader(fetcher, inbox, position.topic_id)
+        return PartitionReader(fetcher, inbox)
 
     def checkpointed(self, positions: Mapping[str, Position]) -> None:
         self._group.report(positions)
 
     def close(self) -> None:
-        self._catalog.close()
+        self._catalog.disconnect()
         self._group.close()
 
 

@@ -1,9 +1,10 @@
-"""Asks the cluster which partitions there are, and which offsets they hold."""
+"""Asks the cluster which partitions there are, who leads them, and which offsets they hold."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     IsolationLevel,
@@ -17,10 +18,20 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
 from streamlet_kafka._client import Cluster, Connection
+from streamlet_kafka._source.doubt import Doubt
 from streamlet_kafka._source.positions import Partition
+
+K = TypeVar("K", str, Partition)
 
 TIMEOUT_S = 10.0
 EARLIEST, LATEST = -2, -1  # The times by which Kafka's protocol asks for a partition's two ends.
+MISSING_SETTING, MISSING_MS = "topic.metadata.propagation.max.ms", 30_000
+"""How long a topic that was there must stay missing, or denied, before that stops the job."""
+
+
+class Offset(NamedTuple):
+    offset: int
+    leader_epoch: int | None
 
 
 def denied(topic: str) -> ConnectorError:
@@ -29,76 +40,124 @@ def denied(topic: str) -> ConnectorError:
     )
 
 
+def id_of(description: Any) -> str:
+    topic_id = description.topic_id
+    return str(topic_id) if topic_id and topic_id.get_most_significant_bits() else ""
+
+
 class Topics:
-    """Connects when it is first asked, and again after `close`."""
+    """Connects when it is first asked, and again after `disconnect`.
+
+    Its methods wait for their answers, while `ask_topics` and `ask_offsets` return futures.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
+        self.seen: set[str] = set()
+        """The topics that the job has known to be there."""
         self._connection: Connection[AdminClient] | None = None
         self._connecting = threading.Lock()
+        self._doubts: dict[str, Doubt] = defaultdict(
+            lambda: Doubt(float(cluster.config.get(MISSING_SETTING, MISSING_MS)) / 1000)
+        )
 
     def partitions(self, topics: Sequence[str]) -> dict[Partition, str]:
         """Every partition, with the id of its topic."""
-        admin = self._connect(topics[0])
-        asked = admin.client.describe_topics(
-            TopicCollection(list(topics)), request_timeout=TIMEOUT_S
-        )
+        admin = self.connect(reach=topics[0])
         found: dict[Partition, str] = {}
-        for topic, future in asked.items():
-            description = _answer(admin, topic, future)
-            topic_id = description.topic_id
-            text = str(topic_id) if topic_id and topic_id.get_most_significant_bits() else ""
-            found |= {Partition(topic, each.id): text for each in description.partitions}
+        for topic, description in self._wait(admin, ask_topics(admin, topics, TIMEOUT_S)).items():
+            self.found(topic)
+            found |= {Partition(topic, it.id): id_of(description) for it in description.partitions}
         return dict(sorted(found.items()))
 
-    def offsets(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+    def offsets(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, Offset]:
         """The first offset at or after a time, or -1. `LATEST` stops at an open transaction."""
         if not partitions:
             return {}
-        admin = self._connect(min(partitions).topic)
-        asked = admin.client.list_offsets(
-            {
-                TopicPartition(*partition): OffsetSpec.for_timestamp(time_ms)
-                for partition in partitions
-            },
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=TIMEOUT_S,
-        )
-        return {
-            Partition(at.topic, at.partition): _answer(admin, at.topic, future).offset
-            for at, future in asked.items()
-        }
+        admin = self.connect(reach=min(partitions).topic)
+        answers = self._wait(admin, ask_offsets(admin, partitions, time_ms))
+        return {at: Offset(answer.offset, answer.leader_epoch) for at, answer in answers.items()}
 
-    def close(self) -> None:
-        self._connection = None  # An admin client ends with its last reference.
-
-    def _connect(self, topic: str) -> Connection[AdminClient]:
+    def connect(self, *, reach: str | None = None) -> Connection[AdminClient]:
+        """With `reach`, a new client first waits for a broker to speak of that topic."""
         with self._connecting:
             if (admin := self._connection) is None:
                 admin = Connection(
-                    self._cluster, AdminClient, fixed={"allow.auto.create.topics": False}
+                    self.cluster, AdminClient, fixed={"allow.auto.create.topics": False}
                 )
-                admin.reach(topic)
+                if reach:
+                    admin.reach(reach)
                 self._connection = admin
             return admin
 
+    def disconnect(self) -> None:
+        self._connection = None  # An admin client ends with its last reference.
 
-def _answer(admin: Connection[AdminClient], topic: str, future: Future[Any]) -> Any:
-    wait([future], 2 * TIMEOUT_S)
-    admin.client.poll(0)
-    try:
-        answer = future.result(0)
-    except (KafkaException, TimeoutError) as error:
-        code = error.args[0].code() if isinstance(error, KafkaException) else None
-        if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise denied(topic) from None
-        if code == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise ConnectorError(
+    def found(self, topic: str) -> None:
+        self.seen.add(topic)
+        self._doubts.pop(topic, None)
+
+    def explain(self, admin: Connection[AdminClient], topic: str, error: KafkaError) -> Exception:
+        """What to raise for a question about `topic` that failed."""
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            fatal = denied(topic)
+        elif error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            fatal = ConnectorError(
                 f'Kafka at {admin.servers} has no topic "{topic}": create it, or check the name'
-            ) from None
-        admin.check_login()
-        raise TransientError(
-            f'Kafka at {admin.servers} did not describe topic "{topic}": {admin.describe(error)}'
-        ) from None
-    admin.clear_error()
-    return answer
+            )
+        else:
+            why = admin.describe(admin.last_error or error)
+            if error.code() < 0:  # librdkafka's own codes are negative: no broker said this.
+                return TransientError(f"no Kafka broker answers at {admin.servers}: {why}")
+            return TransientError(
+                f'Kafka at {admin.servers} did not describe topic "{topic}": {why}'
+            )
+        return self._doubts[topic].weigh(fatal) if topic in self.seen else fatal
+
+    def _wait(self, admin: Connection[AdminClient], asked: Mapping[K, Future[Any]]) -> dict[K, Any]:
+        wait(asked.values(), 2 * TIMEOUT_S)
+        admin.client.poll(0)
+        for subject, future in asked.items():
+            if error := error_of(future):
+                # The client would go on asking the same broker, which may be stale or hung.
+                self.disconnect()
+                if isinstance(subject, str):
+                    raise self.explain(admin, subject, error)
+                raise TransientError(
+                    f"the leader of Kafka partition {subject.split_id} did not give its offsets: "
+                    f"{admin.describe(error)}"
+                )
+        admin.clear_error()
+        return {subject: future.result() for subject, future in asked.items()}
+
+
+def ask_topics(
+    admin: Connection[AdminClient], topics: Collection[str], timeout_s: float
+) -> dict[str, Future[Any]]:
+    asked: dict[str, Future[Any]] = admin.client.describe_topics(
+        TopicCollection(list(topics)), request_timeout=timeout_s
+    )
+    return asked
+
+
+def ask_offsets(
+    admin: Connection[AdminClient], partitions: Collection[Partition], time_ms: int
+) -> dict[Partition, Future[Any]]:
+    """The answers come together, so one leader that hangs holds back those of the others."""
+    asked = admin.client.list_offsets(
+        {TopicPartition(*partition): OffsetSpec.for_timestamp(time_ms) for partition in partitions},
+        isolation_level=IsolationLevel.READ_COMMITTED,
+        request_timeout=TIMEOUT_S,
+    )
+    return {Partition(at.topic, at.partition): future for at, future in asked.items()}
+
+
+def error_of(future: Future[Any]) -> KafkaError | None:
+    """Never raises the error: its traceback would keep the client alive in a cycle."""
+    if not future.done():
+        return KafkaError(KafkaError._TIMED_OUT)
+    if (failure := future.exception()) is None:
+        return None
+    if isinstance(failure, KafkaException) and isinstance(failure.args[0], KafkaError):
+        return failure.args[0]
+    return KafkaError(KafkaError._FAIL, str(failure))

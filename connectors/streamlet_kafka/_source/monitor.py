@@ -1,0 +1,74 @@
+"""Asks Kafka, beside the consumer, what the consumer does not tell: it retries in silence."""
+
+import time
+from collections.abc import Collection
+
+from confluent_kafka.admin import AdminClient
+
+from streamlet import TransientError
+from streamlet_kafka._client import Cluster, Connection
+from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._source.leader_check import LeaderCheck
+from streamlet_kafka._source.topic_check import TopicCheck
+from streamlet_kafka._source.topics import Topics
+
+SCAN_EVERY_S = 0.25
+RECONNECT_EVERY_S = 1.0
+
+
+class Monitor:
+    """Runs the checks on the fetcher's thread, with one admin client. It never waits for Kafka."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.consumer_is_stuck = False
+        self._catalog = Topics(cluster)
+        self._topics = TopicCheck(self._catalog)
+        self._leaders = LeaderCheck()
+        self._admin: Connection[AdminClient] | None = None
+        self._no_login: TransientError | None = None
+        self._connect_at = self._scan_at = 0.0
+
+    def confirm(self, inbox: Inbox) -> None:
+        self._topics.unconfirmed.add(inbox)
+
+    def is_confirming(self) -> bool:
+        return bool(self._topics.unconfirmed)
+
+    def connect(self) -> None:
+        """Call it before `poll`, without the fetcher's lock: it may run the user's callbacks."""
+        # An admin client keeps to the brokers that it chose, even after they hang or are replaced.
+        is_stale = self._admin is None or self._topics.is_stale or self._leaders.is_stale
+        if is_stale and time.monotonic() >= self._connect_at:
+            self.close()
+            self._topics.forget_questions()
+            self._leaders.forget_questions()
+            try:
+                self._admin, self._no_login = self._catalog.connect(), None
+            except TransientError as error:
+                self._no_login = TransientError(str(error))
+            self._connect_at = time.monotonic() + RECONNECT_EVERY_S
+        if self._admin:
+            self._admin.client.poll(0)
+
+    def poll(self, inboxes: Collection[Inbox], has_room: bool, error: str | None) -> list[Inbox]:
+        """Return the inboxes that have news. `error` is the consumer's latest complaint."""
+        if error:
+            self._leaders.complain(error)
+        changed = self._topics.poll(self._admin, inboxes) if self._admin else []
+        if (now := time.monotonic()) < self._scan_at:
+            return changed
+        self._scan_at = now + SCAN_EVERY_S
+        if self._admin:
+            changed += self._leaders.poll(self._admin, inboxes, self._topics.leaders, has_room)
+            self.consumer_is_stuck |= self._leaders.is_at_old_leader()
+        for inbox in inboxes:
+            inbox.trouble = (
+                self._no_login or self._topics.trouble(inbox) or self._leaders.trouble(inbox)
+            )
+            if inbox.trouble:
+                changed.append(inbox)
+        return changed
+
+    def close(self) -> None:
+        self._admin = None
+        self._catalog.disconnect()

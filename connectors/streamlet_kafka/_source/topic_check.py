@@ -1,0 +1,135 @@
+"""Confirms that fetched messages came from the topic that their position names."""
+
+import time
+from collections.abc import Collection
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import Node
+from confluent_kafka.admin import AdminClient
+
+from streamlet import TransientError
+from streamlet.connector import ConnectorError
+from streamlet_kafka._client import Connection
+from streamlet_kafka._source.doubt import CONFIRM_S
+from streamlet_kafka._source.gaps import replacement
+from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._source.leader_check import SILENT_S
+from streamlet_kafka._source.positions import Partition
+from streamlet_kafka._source.topics import TIMEOUT_S, Topics, ask_topics, error_of, id_of
+
+ASK_EVERY_S = 1.0
+LEAST_PAUSE_S = 0.01
+PAUSE_PER_PARTITION_S = 0.0001
+"""Between questions while messages wait. An answer lists every partition, so large ones cost."""
+PAUSE_IN_DOUBT_S = 0.25
+FIRST_TIMEOUT_S = 1.0
+"""Every partition waits for the answer, so a hung broker is given up soon. Each failure doubles
+the timeout, so that a slow link still gets through."""
+
+
+class TopicCheck:
+    """Describes the topics, one question at a time. That also shows who leads each partition."""
+
+    def __init__(self, catalog: Topics) -> None:
+        self.unconfirmed: set[Inbox] = set()
+        self.leaders: dict[Partition, Node | None] = {}
+        self.is_stale = False
+        """The last answer was bad news, or none, so another broker should be asked."""
+        self._catalog = catalog
+        self._asked: dict[str, Future[Any]] = {}
+        self._asked_at = 0.0
+        self._timeout_s = FIRST_TIMEOUT_S
+        self._ids: dict[str, str] = {}
+        self._settled_at: dict[str, float] = {}
+        """From when a topic's latest id is believed."""
+        self._errors: dict[str, Exception] = {}
+        self._failing_since: dict[str, float] = {}
+
+    def poll(self, admin: Connection[AdminClient], inboxes: Collection[Inbox]) -> list[Inbox]:
+        """Return the inboxes whose messages have just been confirmed."""
+        confirmed = []
+        is_overdue = time.monotonic() - self._asked_at > 2 * self._timeout_s
+        if self._asked and (is_overdue or all(map(Future.done, self._asked.values()))):
+            confirmed = self._confirm(self._read_answers(admin, inboxes))
+            self.unconfirmed.intersection_update(inboxes)
+        if inboxes and not self._asked and time.monotonic() >= self._asked_at + self._pause_s():
+            topics = {inbox.partition.topic for inbox in inboxes}
+            self._catalog.seen |= topics
+            self._asked_at = time.monotonic()
+            self._asked = ask_topics(admin, topics, self._timeout_s)
+        return confirmed
+
+    def trouble(self, inbox: Inbox) -> Exception | None:
+        topic = inbox.partition.topic
+        if error := self._errors.get(topic):
+            is_brief = time.monotonic() - self._failing_since[topic] < SILENT_S
+            return None if is_brief and isinstance(error, TransientError) else error
+        if self._is_settled(topic) and not self._matches(inbox):
+            return ConnectorError(f"{replacement(topic)}: submit the job again with --allow-gap")
+        return None
+
+    def forget_questions(self) -> None:
+        self._asked, self.is_stale = {}, False
+
+    def _pause_s(self) -> float:
+        if self.is_stale or self._errors:
+            return PAUSE_IN_DOUBT_S
+        if self.unconfirmed:
+            return max(LEAST_PAUSE_S, PAUSE_PER_PARTITION_S * len(self.leaders))
+        return ASK_EVERY_S
+
+    def _read_answers(self, admin: Connection[AdminClient], inboxes: Collection[Inbox]) -> set[str]:
+        """Return the topics that were described."""
+        asked, self._asked = self._asked, {}
+        described = set()
+        for topic, future in asked.items():
+            if error := error_of(future):
+                self._errors[topic] = self._catalog.explain(admin, topic, error)
+                self._failing_since.setdefault(topic, self._asked_at)
+                continue
+            described.add(topic)
+            self._catalog.found(topic)
+            self._errors.pop(topic, None)
+            self._failing_since.pop(topic, None)
+            description = future.result()
+            self.leaders |= {Partition(topic, it.id): it.leader for it in description.partitions}
+            self._note_id(topic, id_of(description), inboxes)
+        if described:
+            admin.clear_error()
+        self.is_stale |= len(described) < len(asked)
+        took_s = time.monotonic() - self._asked_at
+        self._timeout_s = min(TIMEOUT_S, max(FIRST_TIMEOUT_S, 2 * took_s))
+        return described
+
+    def _note_id(self, topic: str, topic_id: str, inboxes: Collection[Inbox]) -> None:
+        """Brokers may disagree, so a change of id is believed only once it has lasted."""
+        if topic not in self._ids:
+            expected = (it.fetched_to.topic_id for it in inboxes if it.partition.topic == topic)
+            self._ids[topic] = next(filter(None, expected), topic_id)
+        if topic_id != self._ids[topic]:
+            self._ids[topic] = topic_id
+            self._settled_at[topic] = self._asked_at + CONFIRM_S
+        if self._asked_at >= self._settled_at.get(topic, 0):
+            self._settled_at.pop(topic, None)
+        else:
+            self.is_stale = True
+
+    def _confirm(self, described: set[str]) -> list[Inbox]:
+        confirmed = [
+            inbox
+            for inbox in self.unconfirmed
+            if inbox.partition.topic in described
+            and self._is_settled(inbox.partition.topic)
+            and self._matches(inbox)
+        ]
+        for inbox in confirmed:
+            inbox.confirmed_at = self._asked_at
+        self.unconfirmed -= {inbox for inbox in confirmed if inbox.is_confirmed()}
+        return confirmed
+
+    def _is_settled(self, topic: str) -> bool:
+        return topic in self._ids and topic not in self._settled_at
+
+    def _matches(self, inbox: Inbox) -> bool:
+        return inbox.fetched_to.topic_id in ("", self._ids[inbox.partition.topic])
