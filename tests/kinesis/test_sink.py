@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from streamlet import Bytes, Cause, Drop, Fail, FailurePolicy, JobFailed, Retry, TransientError
-from streamlet_kinesis import KinesisSink
+from streamlet import Bytes, Cause, Drop, Fail, FailurePolicy, Job, JobFailed, Retry, TransientError
+from streamlet_kinesis import KinesisSink, KinesisSource
 from streamlet_kinesis._sandbox import Fault, Rewrite
-from tests.kinesis.streams import by_key, keyed
+from tests.kinesis.streams import by_key, keyed, payloads
 from tests.support.scale import scaled
 
 ENTRY = "PutRecordsEntry"
@@ -229,3 +229,17 @@ def test_a_batch_of_records_that_grow_is_encoded_only_as_there_is_room(jobs, ser
     jobs.write(range(small + large), out)
     assert server.count("clicks") == small + large
     assert max(held) <= 33
+
+
+def test_one_hot_key_is_slow_but_restarts_nothing_and_repeats_nothing(jobs, server):
+    server.inject("PutRecords", lambda call: time.sleep(0.03), times=None)
+    values = keyed(range(200), keys=1)  # Over 6 s of calls, one after another.
+    server.create_stream("input")
+    server.put("input", payloads(values))
+    source = KinesisSource("input", stop_at="latest")
+    job = Job("hot")
+    job.source(source, id="in").sink(sink(), id="out")
+    job.run(
+        checkpoints=jobs.checkpoints, checkpoint_interval=0.5, checkpoint_timeout=4, max_restarts=0
+    )
+    assert written(server) == values
