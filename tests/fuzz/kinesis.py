@@ -7,7 +7,7 @@ import zlib
 from types import SimpleNamespace
 
 from streamlet_kinesis._aws.errors import Unavailable
-from streamlet_kinesis._aws.events import Events
+from streamlet_kinesis._aws.event_stream import EventStream
 from streamlet_kinesis._aws.pages import decode_page
 from streamlet_kinesis._source.aggregates import MAGIC, unpack
 from streamlet_kinesis._source.chunks import to_chunk
@@ -34,7 +34,7 @@ def frame(headers, payload):
 
 def events_of(data):
     pieces = [data[at : at + 100] for at in range(0, len(data), 100)]
-    return Events(SimpleNamespace(stream=lambda _: iter(pieces), _fp=SimpleNamespace(fp=None)))
+    return EventStream(SimpleNamespace(stream=lambda _: iter(pieces), _fp=SimpleNamespace(fp=None)))
 
 
 def event_stream(data):

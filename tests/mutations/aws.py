@@ -175,7 +175,7 @@ MUTATIONS = [
         "kinesis-encoded-bytes",
         "A writer encodes only what it has room for",
         f"{KINESIS}/_sink/writer.py",
-        "if self._lanes.size_bytes > _MAX_WAITING_BYTES:",
+        "if self._queues.size_bytes > _MAX_WAITING_BYTES:",
         "if False:",
         "tests/kinesis/test_sink.py::"
         "test_a_batch_of_records_that_grow_is_encoded_only_as_there_is_room",

@@ -25,10 +25,10 @@ from streamlet_kinesis._aws.errors import (
     Unconfirmed,
     service_error,
 )
-from streamlet_kinesis._aws.events import BROKEN_STREAM, take_events
+from streamlet_kinesis._aws.event_stream import BROKEN_STREAM, take_events
 from streamlet_kinesis._aws.names import StreamAddress
 from streamlet_kinesis._aws.pages import take_page
-from streamlet_kinesis._aws.refusals import Refusals
+from streamlet_kinesis._aws.refusals import RefusalHistory
 
 _MIN_CLIENT_AGE_S = 1.0
 _MODELS = create_loader(os.environ.get("AWS_DATA_PATH"))
@@ -47,7 +47,7 @@ class Client:
 
     def __init__(self, stream: StreamAddress, session: Callable[[], boto3.Session] | None) -> None:
         self.clock = ServiceClock()
-        self.refusals = Refusals()
+        self.refusals = RefusalHistory()
         self.sandbox = os.environ.get("STREAMLET_SANDBOX_KINESIS")
         self._stream = stream
         self._session = session or _default_session

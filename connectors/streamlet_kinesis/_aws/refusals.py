@@ -13,7 +13,7 @@ from streamlet_kinesis._aws.errors import (
 _CONFIRMED_AFTER_S = 60.0
 
 
-class Refusals:
+class RefusalHistory:
     """Remembers what has worked for one client, which reports each outcome from any thread.
 
     AWS refuses sound calls for a moment while keys rotate, or a change of policy spreads. So a

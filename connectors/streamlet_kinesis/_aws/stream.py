@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from streamlet import InvalidJob
 from streamlet_kinesis._aws.errors import Unavailable
 from streamlet_kinesis._aws.names import StreamAddress
-from streamlet_kinesis._aws.recent import Recent
+from streamlet_kinesis._aws.ttl_cache import TtlCache
 
 if TYPE_CHECKING:
     import boto3
@@ -31,14 +31,14 @@ class Shard:
     closed: bool
 
 
-class Stream:
+class KinesisStream:
     def __init__(self, address: StreamAddress, session: SessionFactory | None) -> None:
         from streamlet_kinesis._aws.client import Client  # boto3 is slow to import.
 
         self.address = address
         self.client = Client(address, session)
-        self.summary = Recent(self._confirmed_summary)
-        self.shards = Recent(self._confirmed_shards)
+        self.summary = TtlCache(self._confirmed_summary)
+        self.shards = TtlCache(self._confirmed_shards)
 
     def __str__(self) -> str:
         return f'Kinesis stream "{self.address.name}"'

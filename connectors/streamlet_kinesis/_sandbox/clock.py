@@ -3,7 +3,7 @@
 import time
 
 
-class Clock:
+class OffsetClock:
     """The service's time. It runs with the machine's, at an offset."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Clock:
         self._stopped_at = time.time()
 
 
-class Rate:
+class TokenBucket:
     """A token bucket that holds one second's worth, and that a large read can overdraw."""
 
     def __init__(self, per_s: float) -> None:

@@ -6,15 +6,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from streamlet_kinesis._sandbox.faults import Refusal
-from streamlet_kinesis._sandbox.reading import Position, read_page
-from streamlet_kinesis._sandbox.service import Consumer, Reply, Request, Service, operation
-from streamlet_kinesis._sandbox.shard import Shard
+from streamlet_kinesis._sandbox.reading import StartingPosition, read_page
+from streamlet_kinesis._sandbox.service import Consumer, Reply, RequestBody, Service, operation
+from streamlet_kinesis._sandbox.shard import StoredShard
 
 # Records wake a subscription at once. It sees anything else, such as a moved clock, this late.
 _RECHECK_S = 0.5
 
 
-class RegisterConsumer(Request):
+class RegisterConsumer(RequestBody):
     stream_arn: str
     consumer_name: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_.-]{1,128}\Z")]
 
@@ -25,7 +25,7 @@ def register_stream_consumer(service: Service, request: RegisterConsumer) -> Rep
     return {"Consumer": {**_describe(service, consumer), "ConsumerStatus": "CREATING"}}
 
 
-class ConsumerRequest(Request, kw_only=True):
+class ConsumerRequest(RequestBody, kw_only=True):
     stream_arn: str | None = None
     consumer_name: str | None = None
     consumer_arn: str | None = None
@@ -46,7 +46,7 @@ def deregister_stream_consumer(service: Service, request: ConsumerRequest) -> Re
     return {}
 
 
-class ListConsumers(Request):
+class ListConsumers(RequestBody):
     stream_arn: str
 
 
@@ -57,7 +57,9 @@ def list_stream_consumers(service: Service, request: ListConsumers) -> Reply:
 
 
 class Subscription:
-    def __init__(self, service: Service, consumer: Consumer, shard: Shard, offset: int) -> None:
+    def __init__(
+        self, service: Service, consumer: Consumer, shard: StoredShard, offset: int
+    ) -> None:
         self.consumer = consumer
         self.shard = shard
         self._service = service
@@ -101,7 +103,7 @@ class Subscription:
 
 class SubscribeToShard(ConsumerRequest):
     shard_id: str
-    starting_position: Position
+    starting_position: StartingPosition
 
 
 @operation

@@ -45,7 +45,7 @@ class Rewrite:
 
 
 @dataclass(slots=True)
-class Call:
+class LoggedCall:
     """An HTTP call, one entry of a `PutRecords` call, or one event of a subscription."""
 
     operation: str
@@ -58,7 +58,7 @@ class Call:
     error: str | None = None
 
 
-Effect = str | Fault | Rewrite | Callable[[Call], str | Fault | Rewrite | None]
+Effect = str | Fault | Rewrite | Callable[[LoggedCall], str | Fault | Rewrite | None]
 """An error code, a fault, a rewrite, or a function that may return one or raise a `Refusal`."""
 
 
@@ -68,14 +68,14 @@ class Rule:
     effect: Effect
     times: int | None
     after: int
-    where: Callable[[Call], object] | None
+    where: Callable[[LoggedCall], object] | None
     hits: int = 0
     cleared: threading.Event = field(default_factory=threading.Event)
 
     def clear(self) -> None:
         self.cleared.set()
 
-    def claims(self, call: Call) -> bool:
+    def matches(self, call: LoggedCall) -> bool:
         any_call = self.point == "*" and call.operation not in (ENTRY, EVENT)
         if self.cleared.is_set() or self.hits == self.times:
             return False
@@ -91,14 +91,14 @@ class Rule:
 class Faults:
     def __init__(self, max_logged_calls: int) -> None:
         self.rules: list[Rule] = []
-        self.log: deque[Call] = deque(maxlen=max_logged_calls)
+        self.log: deque[LoggedCall] = deque(maxlen=max_logged_calls)
         self._lock = threading.Lock()
 
-    def meet(self, call: Call) -> Fault | Rewrite | None:
+    def apply(self, call: LoggedCall) -> Fault | Rewrite | None:
         """Log a call and apply the first rule that claims it. The caller acts out a fault."""
         with self._lock:
             self.log.append(call)
-            rule = next((rule for rule in self.rules if rule.claims(call)), None)
+            rule = next((rule for rule in self.rules if rule.matches(call)), None)
         if rule is None:
             return None
         effect = rule.effect(call) if callable(rule.effect) else rule.effect

@@ -7,20 +7,20 @@ from msgspec import Meta, Struct, field
 from streamlet_kinesis._sandbox.faults import Refusal
 from streamlet_kinesis._sandbox.service import (
     Reply,
-    Request,
+    RequestBody,
     Service,
     StreamRequest,
     operation,
 )
-from streamlet_kinesis._sandbox.shard import Shard
-from streamlet_kinesis._sandbox.stream import Stream
+from streamlet_kinesis._sandbox.shard import StoredShard
+from streamlet_kinesis._sandbox.stream import StoredStream
 from streamlet_kinesis._sandbox.tokens import from_token, to_token
 
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 HashKey = Annotated[str, Meta(pattern=r"^(0|[1-9][0-9]{0,38})\Z")]
 
 
-class CreateStream(Request):
+class CreateStream(RequestBody):
     stream_name: str
     shard_count: Count = 4
     max_record_kib: Annotated[int, Meta(ge=1024, le=10240)] = field(
@@ -54,7 +54,7 @@ def delete_stream(service: Service, request: DeleteStream) -> Reply:
 
 
 @operation
-def list_streams(service: Service, request: Request) -> Reply:
+def list_streams(service: Service, request: RequestBody) -> Reply:
     names = sorted(stream.name for stream in service.streams.values())
     return {"StreamNames": names, "HasMoreStreams": False}
 
@@ -87,7 +87,7 @@ def describe_stream(service: Service, request: DescribeStream) -> Reply:
     return {"StreamDescription": {**_describe(stream), "Shards": page, "HasMoreShards": more}}
 
 
-class ShardFilter(Request):
+class ShardFilter(RequestBody):
     type: Literal[
         "AFTER_SHARD_ID",
         "AT_TRIM_HORIZON",
@@ -99,7 +99,7 @@ class ShardFilter(Request):
     shard_id: str = ""
     timestamp: float = 0
 
-    def admits(self, shard: Shard, stream: Stream) -> bool:
+    def admits(self, shard: StoredShard, stream: StoredStream) -> bool:
         if self.type == "AT_LATEST":
             return shard.closed_at is None
         time = max(self.timestamp, stream.horizon, stream.created_at)
@@ -218,7 +218,7 @@ def decrease_stream_retention_period(service: Service, request: ChangeRetention)
     return {}
 
 
-def _describe(stream: Stream) -> Reply:
+def _describe(stream: StoredStream) -> Reply:
     return {
         "StreamName": stream.name,
         "StreamARN": stream.arn,

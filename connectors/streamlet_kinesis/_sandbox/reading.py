@@ -7,12 +7,12 @@ from msgspec import Meta, Struct
 from streamlet_kinesis._sandbox.faults import Refusal
 from streamlet_kinesis._sandbox.service import (
     Reply,
-    Request,
+    RequestBody,
     Service,
     StreamRequest,
     operation,
 )
-from streamlet_kinesis._sandbox.shard import Shard
+from streamlet_kinesis._sandbox.shard import StoredShard
 from streamlet_kinesis._sandbox.tokens import from_token, to_token
 
 PositionType = Literal[
@@ -20,12 +20,12 @@ PositionType = Literal[
 ]
 
 
-class Position(Request):
+class StartingPosition(RequestBody):
     type: PositionType
     sequence_number: str | None = None
     timestamp: float | None = None
 
-    def offset_in(self, shard: Shard, now: float) -> int:
+    def offset_in(self, shard: StoredShard, now: float) -> int:
         match self.type:
             case "TRIM_HORIZON":
                 return shard.oldest
@@ -64,14 +64,14 @@ class GetShardIterator(StreamRequest):
 def get_shard_iterator(service: Service, request: GetShardIterator) -> Reply:
     stream, now = service.stream(request), service.clock.now()
     shard = stream.shard(request.shard_id)
-    start = Position(
+    start = StartingPosition(
         request.shard_iterator_type, request.starting_sequence_number, request.timestamp
     )
     iterator = ShardIterator(stream.arn, stream.serial, shard.id, start.offset_in(shard, now), now)
     return {"ShardIterator": to_token(iterator)}
 
 
-class GetRecords(Request):
+class GetRecords(RequestBody):
     shard_iterator: str
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 10_000
 
@@ -98,7 +98,7 @@ def get_records(service: Service, request: GetRecords) -> Reply:
     return page
 
 
-def read_page(service: Service, shard: Shard, offset: int, limit: int) -> tuple[Reply, int]:
+def read_page(service: Service, shard: StoredShard, offset: int, limit: int) -> tuple[Reply, int]:
     """Return a page, with `ChildShards` if it is the shard's last, and the offset after it."""
     settings = service.settings
     records, offset = shard.read(offset, min(limit, settings.page_records), settings.page_bytes)

@@ -9,16 +9,16 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
-from streamlet_kinesis._sandbox.faults import ENTRY, EVENT, Call, Effect, Rule
+from streamlet_kinesis._sandbox.faults import ENTRY, EVENT, Effect, LoggedCall, Rule
 from streamlet_kinesis._sandbox.service import OPERATIONS, Service
 from streamlet_kinesis._sandbox.settings import Settings
 from streamlet_kinesis._sandbox.stream import hash_key
-from streamlet_kinesis._sandbox.wire import Connection, perform
+from streamlet_kinesis._sandbox.wire import RequestHandler, perform
 
 MAX_CONNECTIONS = 4096
 
 
-class Stored(NamedTuple):
+class StoredRecord(NamedTuple):
     shard: str
     sequence: str
     key: str | None
@@ -26,14 +26,14 @@ class Stored(NamedTuple):
     time: float
 
 
-class _Listener(socketserver.ThreadingTCPServer):
+class _TcpServer(socketserver.ThreadingTCPServer):
     """A thread for each connection."""
 
     daemon_threads = True
     request_queue_size = 1024
 
     def __init__(self, service: Service) -> None:
-        super().__init__(("127.0.0.1", 0), functools.partial(Connection, service))
+        super().__init__(("127.0.0.1", 0), functools.partial(RequestHandler, service))
         self.connections: set[socket.socket] = set()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -52,10 +52,10 @@ class KinesisServer:
         self._service = Service(Settings(**settings))
         self.settings = self._service.settings
         self.clock = self._service.clock
-        self._listener = _Listener(self._service)
-        self.url = f"http://127.0.0.1:{self._listener.server_address[1]}"
+        self._tcp = _TcpServer(self._service)
+        self.url = f"http://127.0.0.1:{self._tcp.server_address[1]}"
         threading.Thread(
-            target=self._listener.serve_forever, args=[0.05], name="kinesis-stand-in", daemon=True
+            target=self._tcp.serve_forever, args=[0.05], name="kinesis-stand-in", daemon=True
         ).start()
 
     def __enter__(self) -> Self:
@@ -66,9 +66,9 @@ class KinesisServer:
 
     def close(self) -> None:
         self._service.closed = True
-        self._listener.shutdown()
-        self._listener.server_close()
-        for connection in self._listener.connections.copy():
+        self._tcp.shutdown()
+        self._tcp.server_close()
+        for connection in self._tcp.connections.copy():
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
         for rule in self._service.faults.rules:
@@ -129,11 +129,11 @@ class KinesisServer:
                 sequences[turn :: len(shards)] = target.sequences(offsets)
             return sequences
 
-    def records(self, stream: str, *, max_per_shard: int = sys.maxsize) -> list[Stored]:
+    def records(self, stream: str, *, max_per_shard: int = sys.maxsize) -> list[StoredRecord]:
         """What the stream holds, shard by shard and parents first."""
         with self._service.lock:
             return [
-                Stored(
+                StoredRecord(
                     shard.id,
                     record.sequence_number,
                     record.partition_key,
@@ -149,7 +149,7 @@ class KinesisServer:
         with self._service.lock:
             return sum(shard.end - shard.oldest for shard in self._service.find(stream).shards())
 
-    def calls(self, operation: str | None = None, *, shard: str | None = None) -> list[Call]:
+    def calls(self, operation: str | None = None, *, shard: str | None = None) -> list[LoggedCall]:
         return [
             call
             for call in self._service.faults.log.copy()
@@ -163,7 +163,7 @@ class KinesisServer:
         *,
         times: int | None = 1,
         after: int = 0,
-        where: Callable[[Call], object] | None = None,
+        where: Callable[[LoggedCall], object] | None = None,
     ) -> Rule:
         """Apply `effect` to the next `times` calls that match, once `after` of them have passed.
 

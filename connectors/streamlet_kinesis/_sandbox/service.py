@@ -9,11 +9,11 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from streamlet_kinesis._sandbox.clock import Clock
+from streamlet_kinesis._sandbox.clock import OffsetClock
 from streamlet_kinesis._sandbox.faults import Faults, Refusal
 from streamlet_kinesis._sandbox.settings import MIB, Settings
-from streamlet_kinesis._sandbox.shard import Shard, stored_bytes
-from streamlet_kinesis._sandbox.stream import Stream
+from streamlet_kinesis._sandbox.shard import StoredShard, stored_bytes
+from streamlet_kinesis._sandbox.stream import StoredStream
 
 REGION = "us-east-1"
 _ARN_PREFIX = f"arn:aws:kinesis:{REGION}:000000000000:stream/"
@@ -22,7 +22,7 @@ _STREAM_ARN = re.compile(r"arn:aws[a-z-]*:kinesis:[a-z0-9-]+:\d{12}:stream/[\w.-
 Handler = TypeVar("Handler", bound=Callable[..., object])
 Reply = dict[str, Any]
 
-OPERATIONS: dict[str, tuple[Callable[..., Any], type["Request"]]] = {}
+OPERATIONS: dict[str, tuple[Callable[..., Any], type["RequestBody"]]] = {}
 
 
 def operation(handler: Handler) -> Handler:
@@ -35,11 +35,11 @@ def _wire_name(name: str) -> str:
     return name.title().replace("_", "").replace("Arn", "ARN")
 
 
-class Request(msgspec.Struct, rename=_wire_name, kw_only=True):
+class RequestBody(msgspec.Struct, rename=_wire_name, kw_only=True):
     pass
 
 
-class StreamRequest(Request, kw_only=True):
+class StreamRequest(RequestBody, kw_only=True):
     stream_name: str | None = None
     stream_arn: str | None = None
 
@@ -48,7 +48,7 @@ class StreamRequest(Request, kw_only=True):
 class Consumer:
     name: str
     arn: str
-    stream: Stream
+    stream: StoredStream
     created_at: float
     deleted_at: float | None = None
     subscriptions: dict[str, tuple[object, float]] = field(default_factory=dict)
@@ -60,16 +60,16 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.clock = Clock()
+        self.clock = OffsetClock()
         self.faults = Faults(settings.max_logged_calls)
         self.lock = threading.RLock()
-        self.streams: dict[str, Stream] = {}
+        self.streams: dict[str, StoredStream] = {}
         self.consumers: dict[str, Consumer] = {}
         self.closed = False
         self._last_stamp = 0
         self._serials = itertools.count(int(self.clock.now() * 1000))
 
-    def create(self, name_or_arn: str, shards: int) -> Stream:
+    def create(self, name_or_arn: str, shards: int) -> StoredStream:
         arn = _as_arn(name_or_arn)
         if not _STREAM_ARN.fullmatch(arn):
             raise Refusal("ValidationException", f"{name_or_arn!r} is not a stream's name or ARN")
@@ -77,10 +77,12 @@ class Service:
             raise Refusal("ResourceInUseException", f"Stream {name_or_arn} already exists")
         self.check_room_for_shards(shards)
         serial = next(self._serials)
-        self.streams[arn] = Stream(arn, shards, serial=serial, clock=self.clock, lock=self.lock)
+        self.streams[arn] = StoredStream(
+            arn, shards, serial=serial, clock=self.clock, lock=self.lock
+        )
         return self.streams[arn]
 
-    def find(self, name_or_arn: str) -> Stream:
+    def find(self, name_or_arn: str) -> StoredStream:
         """A bare name also finds a stream of another region or account, if only one has it."""
         if stream := self.streams.get(_as_arn(name_or_arn)):
             return stream
@@ -89,14 +91,18 @@ class Service:
             raise Refusal("ResourceNotFoundException", f"Stream {name_or_arn} not found")
         return named[0]
 
-    def stream(self, request: StreamRequest) -> Stream:
+    def stream(self, request: StreamRequest) -> StoredStream:
         name_or_arn = request.stream_arn or request.stream_name
         if name_or_arn is None:
             raise Refusal("InvalidArgumentException", "Give a StreamName or a StreamARN")
         return self.find(name_or_arn)
 
     def store(
-        self, stream: Stream, shard: Shard, payloads: Sequence[bytes], keys: Sequence[str | None]
+        self,
+        stream: StoredStream,
+        shard: StoredShard,
+        payloads: Sequence[bytes],
+        keys: Sequence[str | None],
     ) -> range:
         """Append records, and return their offsets."""
         size_bytes = stored_bytes(payloads)
@@ -113,7 +119,7 @@ class Service:
         shard.append(payloads, keys, self.clock.now())
         return range(shard.end - len(payloads), shard.end)
 
-    def register(self, stream: Stream, name_or_arn: str) -> Consumer:
+    def register(self, stream: StoredStream, name_or_arn: str) -> Consumer:
         name, _, given_stamp = name_or_arn.removeprefix(f"{stream.arn}/consumer/").partition(":")
         if name_or_arn.startswith("arn:") and not given_stamp.isdecimal():
             raise Refusal(
@@ -131,7 +137,7 @@ class Service:
         self.consumers[arn] = Consumer(name, arn, stream, self.clock.now())
         return self.consumers[arn]
 
-    def consumers_of(self, stream: Stream) -> list[Consumer]:
+    def consumers_of(self, stream: StoredStream) -> list[Consumer]:
         return [c for c in self.consumers.values() if c.stream is stream and self.status(c)]
 
     def status(self, consumer: Consumer) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from streamlet_kinesis._sandbox.clock import Rate
+from streamlet_kinesis._sandbox.clock import TokenBucket
 from streamlet_kinesis._sandbox.faults import Refusal
 from streamlet_kinesis._sandbox.settings import MIB
 
@@ -27,7 +27,7 @@ def stored_bytes(payloads: Sequence[bytes]) -> int:
     return sum(map(len, payloads)) + RECORD_OVERHEAD_BYTES * len(payloads)
 
 
-class Shard:
+class StoredShard:
     """An offset counts records from the shard's first, including those that have aged out.
 
     Records take every tenth sequence number after the shard's starting one, which leaves room for
@@ -47,12 +47,12 @@ class Shard:
         self.id = f"shardId-{index:012}"
         self.hash_keys = hash_keys
         self.parents = parents
-        self.children: list[Shard] = []
+        self.children: list[StoredShard] = []
         self.opened_at = now
         self.closed_at: float | None = None
         self.changed = threading.Condition(lock)
-        self.read_calls, self.read_bytes = Rate(5), Rate(2 * MIB)
-        self.written_records, self.written_bytes = Rate(1000), Rate(MIB)
+        self.read_calls, self.read_bytes = TokenBucket(5), TokenBucket(2 * MIB)
+        self.written_records, self.written_bytes = TokenBucket(1000), TokenBucket(MIB)
         self.oldest = 0
         self._starting_sequence = int(f"49{stream_serial:020}{index:012}{0:022}")
         self._payloads: list[bytes] = []

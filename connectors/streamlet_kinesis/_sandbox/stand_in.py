@@ -7,7 +7,7 @@ from typing import Any
 from streamlet.connector import ConnectorError, Sink, Source, StandIn
 from streamlet_kinesis import KinesisSink, KinesisSource, SelfManaged
 from streamlet_kinesis._sandbox.faults import Refusal
-from streamlet_kinesis._sandbox.server import KinesisServer, Stored
+from streamlet_kinesis._sandbox.server import KinesisServer, StoredRecord
 from streamlet_kinesis._sandbox.settings import MIB
 
 MAX_RECORD_BYTES = 10 * MIB
@@ -88,6 +88,6 @@ def _names(stream: str) -> list[str]:
     return [name] if name == stream else [name, stream]
 
 
-def _sample(record: Stored) -> str:
+def _sample(record: StoredRecord) -> str:
     text = record.data[:SAMPLE_BYTES].decode(errors="backslashreplace")
     return f"  {record.key}: {text}{'...' if len(record.data) > SAMPLE_BYTES else ''}"

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Sequence
 from itertools import pairwise
 
-from streamlet_kinesis._sandbox.clock import Clock
+from streamlet_kinesis._sandbox.clock import OffsetClock
 from streamlet_kinesis._sandbox.faults import Refusal
 from streamlet_kinesis._sandbox.settings import MIB
-from streamlet_kinesis._sandbox.shard import Shard
+from streamlet_kinesis._sandbox.shard import StoredShard
 
 HASH_KEYS = 2**128
 
@@ -22,9 +22,9 @@ def _even_bounds(shards: int) -> list[int]:
     return [HASH_KEYS * index // shards for index in range(shards + 1)]
 
 
-class Stream:
+class StoredStream:
     def __init__(
-        self, arn: str, shards: int, *, serial: int, clock: Clock, lock: threading.RLock
+        self, arn: str, shards: int, *, serial: int, clock: OffsetClock, lock: threading.RLock
     ) -> None:
         self.arn = arn
         self.name = arn.rpartition("/")[2]
@@ -35,9 +35,9 @@ class Stream:
         self.max_record_bytes = MIB
         self.needs_keys = True
         self.stored_bytes = 0
-        self.open_shards: list[Shard] = []
+        self.open_shards: list[StoredShard] = []
         """In the order of their hash keys."""
-        self._shards: dict[str, Shard] = {}
+        self._shards: dict[str, StoredShard] = {}
         self._shards_ever = 0
         self._clock = clock
         self._lock = lock
@@ -47,11 +47,11 @@ class Stream:
     def horizon(self) -> float:
         return self._clock.now() - self.retention_hours * 3600
 
-    def shards(self) -> list[Shard]:
+    def shards(self) -> list[StoredShard]:
         """Every shard that has not aged out, parents first."""
         return [shard for shard in list(self._shards.values()) if self._survives(shard)]
 
-    def shard(self, shard_id: str) -> Shard:
+    def shard(self, shard_id: str) -> StoredShard:
         shard = self._shards.get(shard_id)
         if shard is None or not self._survives(shard):
             raise Refusal(
@@ -60,11 +60,11 @@ class Stream:
             )
         return shard
 
-    def shard_for(self, key: int) -> Shard:
+    def shard_for(self, key: int) -> StoredShard:
         index = bisect.bisect_right(self.open_shards, key, key=lambda shard: shard.hash_keys.start)
         return self.open_shards[index - 1]
 
-    def open_shard(self, shard_id: str) -> Shard:
+    def open_shard(self, shard_id: str) -> StoredShard:
         shard = self.shard(shard_id)
         if shard.closed_at is not None:
             raise Refusal(
@@ -72,7 +72,7 @@ class Stream:
             )
         return shard
 
-    def split(self, shard: Shard, at: int) -> list[Shard]:
+    def split(self, shard: StoredShard, at: int) -> list[StoredShard]:
         keys = shard.hash_keys
         if not keys.start < at < keys.stop:
             raise Refusal(
@@ -81,7 +81,7 @@ class Stream:
             )
         return self._replace([shard], [keys.start, at, keys.stop])
 
-    def merge(self, shard: Shard, adjacent: Shard) -> Shard:
+    def merge(self, shard: StoredShard, adjacent: StoredShard) -> StoredShard:
         low, high = sorted([shard.hash_keys, adjacent.hash_keys], key=lambda keys: keys.start)
         if low.stop != high.start:
             raise Refusal(
@@ -99,10 +99,10 @@ class Stream:
             while (shard := self.shard_for(start)).hash_keys.stop < stop:
                 self.merge(shard, self.shard_for(shard.hash_keys.stop))
 
-    def _replace(self, parents: Sequence[Shard], bounds: Sequence[int]) -> list[Shard]:
+    def _replace(self, parents: Sequence[StoredShard], bounds: Sequence[int]) -> list[StoredShard]:
         now = self._clock.now()
         children = [
-            Shard(
+            StoredShard(
                 stream_serial=self.serial,
                 index=index,
                 hash_keys=range(start, stop),
@@ -121,7 +121,7 @@ class Stream:
         self.open_shards[first : first + len(parents)] = children
         return children
 
-    def _survives(self, shard: Shard) -> bool:
+    def _survives(self, shard: StoredShard) -> bool:
         """Apply retention, which happens only when someone looks."""
         horizon = self.horizon
         self.stored_bytes -= shard.trim(horizon)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from streamlet_kinesis._sandbox import fan_out, managing, reading, writing  # noqa: F401
-from streamlet_kinesis._sandbox.faults import EVENT, Call, Fault, Refusal, Rewrite
+from streamlet_kinesis._sandbox.faults import EVENT, Fault, LoggedCall, Refusal, Rewrite
 from streamlet_kinesis._sandbox.service import OPERATIONS, Service
 from streamlet_kinesis._sandbox.settings import MIB
 from streamlet_kinesis._sandbox.tokens import from_token
@@ -39,7 +39,7 @@ def perform(
         return handler(service, request)
 
 
-class Connection(BaseHTTPRequestHandler):
+class RequestHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -55,7 +55,7 @@ class Connection(BaseHTTPRequestHandler):
         return formatdate(self._service.clock.now(), usegmt=True)
 
     def do_POST(self) -> None:
-        call = Call(self.headers.get("X-Amz-Target", "").rpartition(".")[2], {})
+        call = LoggedCall(self.headers.get("X-Amz-Target", "").rpartition(".")[2], {})
         try:
             call.request = self._read_body()
             self._identify(call)
@@ -77,7 +77,7 @@ class Connection(BaseHTTPRequestHandler):
                 "SerializationException", "the Kinesis stand-in takes a JSON object, and no CBOR"
             ) from None
 
-    def _identify(self, call: Call) -> None:
+    def _identify(self, call: LoggedCall) -> None:
         """Fill in what rules and tests tell calls apart by."""
         fields = call.request
         if credential := _CREDENTIAL.search(self.headers.get("Authorization", "")):
@@ -92,8 +92,8 @@ class Connection(BaseHTTPRequestHandler):
         named = _STREAM_IN_ARN.search(str(arn))
         call.stream = named[1] if named else fields.get("StreamName")
 
-    def _serve(self, call: Call) -> None:
-        fault = self._service.faults.meet(call)
+    def _serve(self, call: LoggedCall) -> None:
+        fault = self._service.faults.apply(call)
         if fault is Fault.HANG_UP:
             self.close_connection = True
             return
@@ -114,7 +114,7 @@ class Connection(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _stream(self, subscription: fan_out.Subscription, call: Call) -> None:
+    def _stream(self, subscription: fan_out.Subscription, call: LoggedCall) -> None:
         self.send_response(200)
         self.send_header("Content-Type", "application/vnd.amazon.eventstream")
         self.send_header("Transfer-Encoding", "chunked")
@@ -122,8 +122,8 @@ class Connection(BaseHTTPRequestHandler):
         self._send_chunk(_frame("event", "initial-response", {}))
         try:
             while event := subscription.next_event():
-                fault = self._service.faults.meet(
-                    Call(EVENT, call.request, call.stream, call.shard)
+                fault = self._service.faults.apply(
+                    LoggedCall(EVENT, call.request, call.stream, call.shard)
                 )
                 if fault is Fault.END:
                     break

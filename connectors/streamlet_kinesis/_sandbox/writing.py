@@ -5,17 +5,17 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from streamlet_kinesis._sandbox.faults import ENTRY, Call, Refusal
+from streamlet_kinesis._sandbox.faults import ENTRY, LoggedCall, Refusal
 from streamlet_kinesis._sandbox.managing import HashKey
-from streamlet_kinesis._sandbox.service import Reply, Request, Service, StreamRequest, operation
+from streamlet_kinesis._sandbox.service import Reply, RequestBody, Service, StreamRequest, operation
 from streamlet_kinesis._sandbox.settings import MIB
-from streamlet_kinesis._sandbox.shard import Shard
-from streamlet_kinesis._sandbox.stream import HASH_KEYS, Stream, hash_key
+from streamlet_kinesis._sandbox.shard import StoredShard
+from streamlet_kinesis._sandbox.stream import HASH_KEYS, StoredStream, hash_key
 
 MAX_CALL_BYTES = 10 * MIB
 
 
-class Entry(Request, kw_only=True):
+class PutEntry(RequestBody, kw_only=True):
     data: bytes
     partition_key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     explicit_hash_key: HashKey | None = None
@@ -25,7 +25,7 @@ class Entry(Request, kw_only=True):
         return len(self.data) + len((self.partition_key or "").encode())
 
 
-class PutRecord(Entry, kw_only=True):
+class PutRecord(PutEntry, kw_only=True):
     stream_name: str | None = None
     stream_arn: str | None = None
 
@@ -38,7 +38,7 @@ def put_record(service: Service, request: PutRecord) -> Reply:
 
 
 class PutRecords(StreamRequest):
-    records: Annotated[list[Entry], Meta(min_length=1, max_length=500)]
+    records: Annotated[list[PutEntry], Meta(min_length=1, max_length=500)]
 
 
 @operation
@@ -53,7 +53,7 @@ def put_records(service: Service, request: PutRecords) -> Reply:
     return {"Records": results, "FailedRecordCount": sum("ErrorCode" in r for r in results)}
 
 
-def _route(stream: Stream, entry: Entry) -> Shard:
+def _route(stream: StoredStream, entry: PutEntry) -> StoredShard:
     if entry.size_bytes > stream.max_record_bytes:
         raise Refusal(
             "ValidationException",
@@ -69,18 +69,18 @@ def _route(stream: Stream, entry: Entry) -> Shard:
     return stream.shard_for(key)
 
 
-def _try_put(service: Service, stream: Stream, shard: Shard, entry: Entry) -> Reply:
+def _try_put(service: Service, stream: StoredStream, shard: StoredShard, entry: PutEntry) -> Reply:
     fields = {"PartitionKey": entry.partition_key, "Data": entry.data}
-    call = Call(ENTRY, fields, stream.name, shard.id)
+    call = LoggedCall(ENTRY, fields, stream.name, shard.id)
     try:
-        service.faults.meet(call)
+        service.faults.apply(call)
         return _put(service, stream, shard, entry)
     except Refusal as refusal:
         call.error = refusal.code
         return {"ErrorCode": refusal.code, "ErrorMessage": str(refusal)}
 
 
-def _put(service: Service, stream: Stream, shard: Shard, entry: Entry) -> Reply:
+def _put(service: Service, stream: StoredStream, shard: StoredShard, entry: PutEntry) -> Reply:
     if service.settings.enforce_rates:
         now = service.clock.now()
         if not (shard.written_records.allows(now) and shard.written_bytes.allows(now)):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from streamlet import Cause
 from streamlet_kinesis._aws.errors import KinesisError, Unavailable, service_error
-from streamlet_kinesis._aws.stream import Stream
-from streamlet_kinesis._sink.lanes import Entry
+from streamlet_kinesis._aws.stream import KinesisStream
+from streamlet_kinesis._sink.key_queues import QueuedRecord
 
 _ENTRY = "PutRecordsEntry"
 _LIMIT_AGE_S = 1.0
@@ -20,7 +20,7 @@ class SendFailure:
     maybe_written: bool = False
 
 
-def put_records(stream: Stream, entries: Sequence[Entry]) -> list[SendFailure | None]:
+def put_records(stream: KinesisStream, entries: Sequence[QueuedRecord]) -> list[SendFailure | None]:
     """For each entry, None if it was written."""
     try:
         limit = _max_record_bytes(stream, max(entry.size_bytes for entry in entries))
@@ -31,7 +31,7 @@ def put_records(stream: Stream, entries: Sequence[Entry]) -> list[SendFailure | 
     return [next(sent) if e.size_bytes <= limit else _too_large(e, limit) for e in entries]
 
 
-def _max_record_bytes(stream: Stream, wanted_bytes: int) -> int:
+def _max_record_bytes(stream: KinesisStream, wanted_bytes: int) -> int:
     """The limit can be raised while the job runs, so no record is blamed by an old one."""
     summary = stream.summary.last
     if summary is None or summary.max_record_bytes < wanted_bytes:
@@ -39,7 +39,7 @@ def _max_record_bytes(stream: Stream, wanted_bytes: int) -> int:
     return summary.max_record_bytes
 
 
-def _send(stream: Stream, entries: Sequence[Entry]) -> list[SendFailure | None]:
+def _send(stream: KinesisStream, entries: Sequence[QueuedRecord]) -> list[SendFailure | None]:
     if not entries:
         return []
     records = [{"PartitionKey": entry.key, "Data": entry.data} for entry in entries]
@@ -51,7 +51,7 @@ def _send(stream: Stream, entries: Sequence[Entry]) -> list[SendFailure | None]:
     return [None if "SequenceNumber" in result else _rejected(stream, result) for result in results]
 
 
-def _rejected(stream: Stream, result: dict[str, str]) -> SendFailure:
+def _rejected(stream: KinesisStream, result: dict[str, str]) -> SendFailure:
     code = result.get("ErrorCode", "InternalFailure")
     text = result.get("ErrorMessage", "the reply does not say whether the record was written")
     error = service_error("PutRecords", stream.address.name, code, text)
@@ -63,7 +63,7 @@ def _failure(error: KinesisError) -> SendFailure:
     return SendFailure(error, cause, error.code, error.maybe_applied)
 
 
-def _too_large(entry: Entry, limit_bytes: int) -> SendFailure:
+def _too_large(entry: QueuedRecord, limit_bytes: int) -> SendFailure:
     error = ValueError(
         f"the record and its key are {entry.size_bytes} bytes, and the stream takes "
         f"{limit_bytes}: shrink it, or raise the stream's maximum record size"

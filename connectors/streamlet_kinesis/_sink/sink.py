@@ -12,7 +12,7 @@ from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Sink, SinkContext, Writer, check_format
 from streamlet_kinesis._aws.errors import Unavailable
 from streamlet_kinesis._aws.names import parse_stream
-from streamlet_kinesis._aws.stream import SessionFactory, Stream, Summary, check_session
+from streamlet_kinesis._aws.stream import KinesisStream, SessionFactory, Summary, check_session
 from streamlet_kinesis._sink.encoding import Encoder
 from streamlet_kinesis._sink.writer import KinesisWriter
 
@@ -56,14 +56,14 @@ class KinesisSink(Sink[T]):
         self._session = session
 
     def open(self, context: SinkContext) -> Writer[T]:
-        stream = Stream(self._address, self._session)
+        stream = KinesisStream(self._address, self._session)
         summary = _describe_patiently(stream)
         if not summary.keeps_key_order:
             log.warning("%s spreads records by itself (AUTO), so it keeps no order by key", stream)
         return KinesisWriter(stream, Encoder(self._key, self._value, self._format), context)
 
 
-def _describe_patiently(stream: Stream) -> Summary:
+def _describe_patiently(stream: KinesisStream) -> Summary:
     """All workers ask at once, and an account may describe only 20 streams a second."""
     deadline_s, pause_s = time.monotonic() + _PATIENCE_S, 0.25
     while True:

@@ -9,9 +9,9 @@ from typing import Any
 
 from streamlet.connector import Receipt, SinkContext, Writer
 from streamlet_kinesis._aws.errors import THROTTLED, Unconfirmed
-from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._aws.stream import KinesisStream
 from streamlet_kinesis._sink.encoding import Encoded, Encoder
-from streamlet_kinesis._sink.lanes import Entry, Lanes
+from streamlet_kinesis._sink.key_queues import KeyQueues, QueuedRecord
 from streamlet_kinesis._sink.put_records import SendFailure, put_records
 
 _CALL_RECORDS = 500
@@ -27,14 +27,14 @@ _Outcomes = list[SendFailure | None]
 
 
 class KinesisWriter(Writer[Any]):
-    def __init__(self, stream: Stream, encoder: Encoder, context: SinkContext) -> None:
+    def __init__(self, stream: KinesisStream, encoder: Encoder, context: SinkContext) -> None:
         self._stream = stream
         self._encoder = encoder
         self._context = context
         self._unencoded: deque[tuple[Iterator[tuple[int, Any]], Receipt]] = deque()
-        self._lanes = Lanes()
-        self._failed: dict[tuple[int, int], Entry] = {}
-        self._calls: dict[Future[_Outcomes], list[Entry]] = {}
+        self._queues = KeyQueues()
+        self._failed: dict[tuple[int, int], QueuedRecord] = {}
+        self._calls: dict[Future[_Outcomes], list[QueuedRecord]] = {}
         self._max_calls = 1
         self._paused_until_s = 0.0
 
@@ -48,7 +48,7 @@ class KinesisWriter(Writer[Any]):
 
     def forget(self, receipt: Receipt, index: int) -> None:
         if entry := self._failed.pop((id(receipt), index), None):
-            self._lanes.remove(entry)
+            self._queues.remove(entry)
 
     def poll(self) -> None:
         for call in [call for call in self._calls if call.done()]:
@@ -57,7 +57,7 @@ class KinesisWriter(Writer[Any]):
         self._send()
 
     def full(self) -> bool:
-        return self._lanes.size_bytes > _MAX_WAITING_BYTES
+        return self._queues.size_bytes > _MAX_WAITING_BYTES
 
     def close(self) -> None:
         self._stream.client.close()
@@ -68,27 +68,29 @@ class KinesisWriter(Writer[Any]):
             records, receipt = self._unencoded[0]
             for index, record in records:
                 self._accept(record, receipt, index, None)
-                if self._lanes.size_bytes > _MAX_WAITING_BYTES:
+                if self._queues.size_bytes > _MAX_WAITING_BYTES:
                     return
             self._unencoded.popleft()
 
-    def _accept(self, record: Any, receipt: Receipt, index: int, entry: Entry | None) -> None:
+    def _accept(
+        self, record: Any, receipt: Receipt, index: int, entry: QueuedRecord | None
+    ) -> None:
         """Queue a record. `entry` is the place that it holds from an earlier attempt."""
         encoded = self._encoder.encode(record)
         if entry and encoded.key not in (entry.key, None):
-            self._lanes.remove(entry)
+            self._queues.remove(entry)
             entry = None
         if isinstance(encoded, Encoded):
             if entry:
-                self._lanes.resume(entry, encoded.data, encoded.size_bytes)
+                self._queues.resume(entry, encoded.data, encoded.size_bytes)
             else:
-                self._lanes.add(
-                    Entry(encoded.key, receipt, index, encoded.data, encoded.size_bytes)
+                self._queues.add(
+                    QueuedRecord(encoded.key, receipt, index, encoded.data, encoded.size_bytes)
                 )
             return
         if entry is None and encoded.key is not None:
-            entry = Entry(encoded.key, receipt, index)
-            self._lanes.add(entry)
+            entry = QueuedRecord(encoded.key, receipt, index)
+            self._queues.add(entry)
         if entry:
             self._failed[id(receipt), index] = entry
         receipt.failed(index, encoded.error, encoded.cause)
@@ -96,14 +98,14 @@ class KinesisWriter(Writer[Any]):
     def _send(self) -> None:
         if self._context.now() < self._paused_until_s:
             return
-        while ready := len(self._lanes.ready):
+        while ready := len(self._queues.ready):
             # A call that is not full waits for those under way, and fills up meanwhile.
             if len(self._calls) >= (self._max_calls if ready >= _CALL_RECORDS else 1):
                 return
-            entries = self._lanes.take(_CALL_RECORDS, _CALL_BYTES)
+            entries = self._queues.take(_CALL_RECORDS, _CALL_BYTES)
             self._calls[self._context.call(partial(put_records, self._stream, entries))] = entries
 
-    def _report(self, entries: list[Entry], outcomes: _Outcomes) -> None:
+    def _report(self, entries: list[QueuedRecord], outcomes: _Outcomes) -> None:
         results = list(zip(entries, outcomes, strict=True))
         self._pace([entry for entry, failure in results if failure and failure.code in THROTTLED])
         if any(isinstance(failure.error, Unconfirmed) for failure in filter(None, outcomes)):
@@ -111,10 +113,10 @@ class KinesisWriter(Writer[Any]):
         delivered: list[Receipt] = []
         for entry, failure in results:
             if failure is None:
-                self._lanes.remove(entry)
+                self._queues.remove(entry)
                 delivered.append(entry.receipt)
             else:
-                self._lanes.hold(entry)
+                self._queues.hold(entry)
                 self._failed[id(entry.receipt), entry.index] = entry
                 entry.receipt.failed(
                     entry.index, failure.error, failure.cause, maybe_written=failure.maybe_written
@@ -123,7 +125,7 @@ class KinesisWriter(Writer[Any]):
             receipts = list(group)
             receipts[0].delivered(len(receipts))
 
-    def _pace(self, throttled: list[Entry]) -> None:
+    def _pace(self, throttled: list[QueuedRecord]) -> None:
         """Leave a shard the time to take what it refused, or new records would starve retries."""
         if not throttled:
             self._max_calls = min(self._max_calls + 1, _MAX_CALLS)

@@ -36,7 +36,7 @@ def to_chunk(
         last = records[-1]
         position = After(replace(start.horizon, unread_since_s=last.arrived_s), last.sequence)
     if not page.ends_shard and (caught_up or not page.records):
-        position = _quiet_until(position, asked_s - page.lag_s)
+        position = _advance_horizon(position, asked_s - page.lag_s)
 
     payloads = [record.data for record in records]
     # Text, JSON and gzip all sort below the magic number, so one pass in C clears their pages.
@@ -59,7 +59,7 @@ def to_chunk(
     )
 
 
-def _quiet_until(position: Unfinished, time_s: float) -> Unfinished:
+def _advance_horizon(position: Unfinished, time_s: float) -> Unfinished:
     inside_aggregate = isinstance(position, After) and position.sub is not None
     if inside_aggregate or time_s <= position.horizon.unread_since_s:
         return position

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from streamlet.connector import ConnectorError
 from streamlet_kinesis._aws.errors import IN_USE, NOT_FOUND, KinesisError, Refused, Unavailable
 from streamlet_kinesis._aws.names import check_consumer_name, is_consumer_arn
-from streamlet_kinesis._aws.recent import Recent
-from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._aws.stream import KinesisStream
+from streamlet_kinesis._aws.ttl_cache import TtlCache
 
 _STATUS_AGE_S = 0.5
 _PATIENCE_S = 4.0
@@ -43,11 +43,11 @@ class SelfManaged:
 class Registration:
     """Hands the consumer's ARN to every shard's reader, and only when Kinesis says ACTIVE."""
 
-    def __init__(self, stream: Stream, consumer: JobManaged | SelfManaged) -> None:
+    def __init__(self, stream: KinesisStream, consumer: JobManaged | SelfManaged) -> None:
         self._stream = stream
         self._name = consumer.name if isinstance(consumer, JobManaged) else consumer.name_or_arn
         self._is_ours = isinstance(consumer, JobManaged)
-        self._state = Recent(self._look)
+        self._state = TtlCache(self._find)
 
     def __str__(self) -> str:
         return f'consumer "{self._name}" of {self._stream}'
@@ -67,7 +67,7 @@ class Registration:
         if self._is_ours and self._call("DeregisterStreamConsumer", unless=NOT_FOUND) is not None:
             log.info("removed %s", self)
 
-    def _look(self) -> tuple[str, str]:
+    def _find(self) -> tuple[str, str]:
         """The consumer's status and ARN. Ours is registered if it is missing."""
         found, refusals = self._describe(), self._stream.client.refusals
         if self._is_ours and not found:

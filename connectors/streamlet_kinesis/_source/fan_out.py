@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from streamlet_kinesis._aws.errors import KinesisError, Unavailable, subscription_error
 from streamlet_kinesis._aws.pages import Page, decode_page
-from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._aws.stream import KinesisStream
 from streamlet_kinesis._source.consumers import Registration
-from streamlet_kinesis._source.feed import Feed
 from streamlet_kinesis._source.positions import After, Unfinished, starting_point
+from streamlet_kinesis._source.retrieval import Retrieval
 
 if TYPE_CHECKING:
-    from streamlet_kinesis._aws.events import Events
+    from streamlet_kinesis._aws.event_stream import EventStream
 
 _EVENT = "SubscribeToShardEvent"
 _OVERDUE_S = 7.0  # An idle shard sends an empty event about every 5 s.
@@ -21,12 +21,12 @@ _LOOK_AGAIN_S = 0.02
 _SUBSCRIBE_EVERY_S = 1.0
 
 
-class FanOut(Feed):
-    def __init__(self, stream: Stream, shard: str, consumer: Registration) -> None:
+class FanOut(Retrieval):
+    def __init__(self, stream: KinesisStream, shard: str, consumer: Registration) -> None:
         self._stream = stream
         self._shard = shard
         self._consumer = consumer
-        self._events: Events | None = None
+        self._events: EventStream | None = None
         self._continuation: str | None = None
         self._subscribed_s = 0.0
         self._heard_s = 0.0
@@ -63,7 +63,7 @@ class FanOut(Feed):
         self._unsubscribe()
         self._continuation = None
 
-    def _subscribe(self, position: Unfinished) -> "Events":
+    def _subscribe(self, position: Unfinished) -> "EventStream":
         self._has_delivered = False
         self._subscribed_s = time.monotonic()
         arn = self._consumer.active_arn()
@@ -72,7 +72,7 @@ class FanOut(Feed):
         # Events wait in the socket for as long as the job stalls, so only this time is sure.
         self.asked_s = self._stream.client.clock.now_s()
         self._subscribed_s = time.monotonic()
-        events: Events = self._stream.client.call(
+        events: EventStream = self._stream.client.call(
             "SubscribeToShard",
             ConsumerARN=arn,
             ShardId=self._shard,
@@ -87,7 +87,7 @@ class FanOut(Feed):
             self._events.close()
             self._events = None
 
-    def _next_page(self, events: "Events") -> Page | None:
+    def _next_page(self, events: "EventStream") -> Page | None:
         subscription = f"the subscription to {self._shard} of {self._stream}"
         # Any return resets the runtime's backoff, so after a failure only an event may bring one.
         if not events.ready(_SILENCE_S if self._is_failing else 0):

@@ -3,14 +3,14 @@
 import time
 
 from streamlet_kinesis._aws.clock import readable
-from streamlet_kinesis._aws.stream import Stream, Summary
+from streamlet_kinesis._aws.stream import KinesisStream, Summary
 from streamlet_kinesis._source.polling import MIN_PAUSE_S, get_iterator, get_page
 from streamlet_kinesis._source.positions import After, Earliest, Horizon, Position
 
 _MAX_EMPTY_PAGES = 25
 
 
-def remade(stream: Stream, summary: Summary, shard: str, horizon: Horizon) -> str | None:
+def remade(stream: KinesisStream, summary: Summary, shard: str, horizon: Horizon) -> str | None:
     if horizon.stream_created_ms == summary.created_ms:
         return None
     return (
@@ -20,19 +20,21 @@ def remade(stream: Stream, summary: Summary, shard: str, horizon: Horizon) -> st
     )
 
 
-def aged_out(stream: Stream, summary: Summary, shard: str, horizon: Horizon) -> str:
+def aged_out(stream: KinesisStream, summary: Summary, shard: str, horizon: Horizon) -> str:
     return (
         f"{shard} of {stream} aged out before it was read to its end: "
         f"{_span(stream, summary, horizon)}"
     )
 
 
-def at_risk(stream: Stream, summary: Summary, horizon: Horizon) -> bool:
+def at_risk(stream: KinesisStream, summary: Summary, horizon: Horizon) -> bool:
     """Whether unread records may be past retention by now."""
     return horizon.unread_since_s < _kept_since_s(stream, summary, horizon)
 
 
-def past_retention(stream: Stream, summary: Summary, shard: str, position: Position) -> str | None:
+def past_retention(
+    stream: KinesisStream, summary: Summary, shard: str, position: Position
+) -> str | None:
     if not at_risk(stream, summary, position.horizon):
         return None
     if _is_young(stream, shard) or _still_holds(stream, shard, position):
@@ -43,13 +45,13 @@ def past_retention(stream: Stream, summary: Summary, shard: str, position: Posit
     )
 
 
-def _is_young(stream: Stream, shard: str) -> bool:
+def _is_young(stream: KinesisStream, shard: str) -> bool:
     """A parent is listed for one retention after its child's birth, so nothing is trimmed yet."""
     shards = stream.shards.get(max_age_s=1)
     return shard in shards and any(parent in shards for parent in shards[shard].parents)
 
 
-def _still_holds(stream: Stream, shard: str, position: Position) -> bool:
+def _still_holds(stream: KinesisStream, shard: str, position: Position) -> bool:
     """Trimming is lazy, and retention may have been raised in time. The oldest record tells."""
     iterator: str | None = get_iterator(stream, shard, Earliest(position.horizon))
     for _ in range(_MAX_EMPTY_PAGES):
@@ -65,11 +67,11 @@ def _still_holds(stream: Stream, shard: str, position: Position) -> bool:
     return False
 
 
-def _kept_since_s(stream: Stream, summary: Summary, horizon: Horizon) -> float:
+def _kept_since_s(stream: KinesisStream, summary: Summary, horizon: Horizon) -> float:
     return stream.client.clock.now_s() - min(summary.retention_s, horizon.retention_s)
 
 
-def _span(stream: Stream, summary: Summary, horizon: Horizon) -> str:
+def _span(stream: KinesisStream, summary: Summary, horizon: Horizon) -> str:
     until_s = max(_kept_since_s(stream, summary, horizon), horizon.unread_since_s)
     return (
         f"any records that arrived from {readable(horizon.unread_since_s)} "

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streamlet.connector import ConnectorError, Listing, Split
 from streamlet_kinesis._aws.clock import readable
-from streamlet_kinesis._aws.stream import Shard, Stream, Summary
+from streamlet_kinesis._aws.stream import KinesisStream, Shard, Summary
 from streamlet_kinesis._source import gaps
 from streamlet_kinesis._source.positions import AtTime, Earliest, Horizon, Position
 
@@ -23,7 +23,7 @@ log = logging.getLogger("streamlet.kinesis")
 
 
 def list_splits(
-    stream: Stream, listing: Listing[Position], start_at: StartAt, *, finite: bool
+    stream: KinesisStream, listing: Listing[Position], start_at: StartAt, *, finite: bool
 ) -> list[Split[Position]]:
     # Each shard's end brings a listing, and an account may describe only 20 streams a second.
     summary = stream.summary.get(max_age_s=0 if listing.restoring else _SUMMARY_AGE_S)
@@ -44,7 +44,7 @@ def list_splits(
     ]
 
 
-def _first_position(stream: Stream, start_at: StartAt, now: Horizon) -> Position:
+def _first_position(stream: KinesisStream, start_at: StartAt, now: Horizon) -> Position:
     if start_at == "earliest":
         return Earliest(now)
     now_s = now.unread_since_s
@@ -68,7 +68,7 @@ def _first_position(stream: Stream, start_at: StartAt, now: Horizon) -> Position
 
 
 def _later_positions(
-    stream: Stream,
+    stream: KinesisStream,
     summary: Summary,
     shards: Mapping[str, Shard],
     listing: Listing[Position],

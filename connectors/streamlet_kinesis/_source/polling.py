@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from streamlet_kinesis._aws.errors import EXPIRED_ITERATOR, Unavailable
 from streamlet_kinesis._aws.pages import Page, page_of
-from streamlet_kinesis._aws.stream import Stream
-from streamlet_kinesis._source.feed import Feed
+from streamlet_kinesis._aws.stream import KinesisStream
 from streamlet_kinesis._source.positions import Unfinished, starting_point
+from streamlet_kinesis._source.retrieval import Retrieval
 
 MIN_PAUSE_S = 0.2
 _MAX_IDLE_PAUSE_S = 1.5
@@ -16,8 +16,8 @@ _MAX_BYTES_PER_S = 2 * 2**20
 _MAX_RECORDS = 10_000
 
 
-class Polling(Feed):
-    def __init__(self, stream: Stream, shard: str) -> None:
+class Polling(Retrieval):
+    def __init__(self, stream: KinesisStream, shard: str) -> None:
         self._stream = stream
         self._shard = shard
         self._iterator: str | None = None
@@ -54,7 +54,7 @@ def _pause_after(page: Page, paused_s: float) -> float:
     return min(paused_s * _IDLE_GROWTH, _MAX_IDLE_PAUSE_S) * random.uniform(0.9, 1)
 
 
-def get_iterator(stream: Stream, shard: str, position: Unfinished) -> str:
+def get_iterator(stream: KinesisStream, shard: str, position: Unfinished) -> str:
     start = starting_point(position, "ShardIteratorType", "StartingSequenceNumber")
     iterator: str | None = stream.call("GetShardIterator", ShardId=shard, **start).get(
         "ShardIterator"
@@ -64,6 +64,6 @@ def get_iterator(stream: Stream, shard: str, position: Unfinished) -> str:
     return iterator
 
 
-def get_page(stream: Stream, iterator: str, *, limit: int) -> Page:
+def get_page(stream: KinesisStream, iterator: str, *, limit: int) -> Page:
     arn = {"StreamARN": stream.address.arn} if stream.address.arn else {}
     return page_of(stream.client.call("GetRecords", ShardIterator=iterator, Limit=limit, **arn))

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from streamlet.connector import Chunk, ConnectorError, SplitReader
 from streamlet_kinesis._aws.errors import INVALID_ARGUMENT, NOT_FOUND, KinesisError, Unavailable
-from streamlet_kinesis._aws.stream import Stream
+from streamlet_kinesis._aws.stream import KinesisStream
 from streamlet_kinesis._source import gaps
 from streamlet_kinesis._source.chunks import to_chunk
-from streamlet_kinesis._source.feed import Feed
 from streamlet_kinesis._source.positions import After, AtTime, Finished, Position, Unfinished
+from streamlet_kinesis._source.retrieval import Retrieval
 
 _SUMMARY_AGE_S = 60.0
 _MIN_REMAKE_S = 1.0  # Kinesis takes longer than this to delete a stream and make it again.
@@ -18,11 +18,16 @@ _MIN_REMAKE_S = 1.0  # Kinesis takes longer than this to delete a stream and mak
 
 class ShardReader(SplitReader[Position]):
     def __init__(
-        self, stream: Stream, shard: str, feed: Feed, position: Position, stop_s: float | None
+        self,
+        stream: KinesisStream,
+        shard: str,
+        retrieval: Retrieval,
+        position: Position,
+        stop_s: float | None,
     ) -> None:
         self._stream = stream
         self._shard = shard
-        self._feed = feed
+        self._retrieval = retrieval
         self._position = position
         self._stop_s = stop_s
         self._caught_up = False
@@ -38,28 +43,28 @@ class ShardReader(SplitReader[Position]):
             self._diagnose(error)
             raise
         finally:
-            self.pause_s = self._feed.pause_s
+            self.pause_s = self._retrieval.pause_s
         self._position, self._caught_up = chunk.position, chunk.caught_up
         return chunk
 
     def wait(self) -> bool:
-        return self._feed.wait()
+        return self._retrieval.wait()
 
     def close(self) -> None:
-        self._feed.reset()
+        self._retrieval.reset()
 
     def _read_after(self, position: Unfinished) -> Chunk[Position]:
         stream, horizon = self._stream, position.horizon
         summary = stream.summary.get_or_last(max_age_s=_SUMMARY_AGE_S)
-        self._refuse(gaps.remade(stream, summary, self._shard, horizon))
+        self._fail_on(gaps.remade(stream, summary, self._shard, horizon))
         if is_verified := gaps.at_risk(stream, summary, horizon):
-            self._refuse(gaps.past_retention(stream, summary, self._shard, position))
+            self._fail_on(gaps.past_retention(stream, summary, self._shard, position))
 
-        page = self._feed.fetch(position)
+        page = self._retrieval.fetch(position)
         if page is None:
-            return Chunk([], position, caught_up=self._caught_up and self._feed.is_current())
+            return Chunk([], position, caught_up=self._caught_up and self._retrieval.is_current())
         if not is_verified and gaps.at_risk(stream, summary, horizon):
-            self._feed.reset()  # Retention overtook this very call, so the page may follow a gap.
+            self._retrieval.reset()  # Records aged out during this call, so it may have skipped.
             return Chunk([], position)
         if page.ends_shard and not page.children and not self._confirm_end():
             return Chunk([], position)
@@ -68,19 +73,19 @@ class ShardReader(SplitReader[Position]):
             # Kinesis refuses another stream's sequence number, but a time fits any stream.
             if not isinstance(position, After):
                 summary = stream.summary.get_or_last(max_age_s=_MIN_REMAKE_S)
-                self._refuse(gaps.remade(stream, summary, self._shard, horizon))
+                self._fail_on(gaps.remade(stream, summary, self._shard, horizon))
 
         start = replace(position, horizon=replace(horizon, retention_s=summary.retention_s))
-        chunk = to_chunk(page, start, self._feed.asked_s, self._stop_s)
+        chunk = to_chunk(page, start, self._retrieval.asked_s, self._stop_s)
         if self._first_arrival_s is None and page.records:
             self._first_arrival_s = page.records[0].arrived_s
-        caught_up = chunk.caught_up and (chunk.ended or self._feed.is_current())
+        caught_up = chunk.caught_up and (chunk.ended or self._retrieval.is_current())
         return replace_chunk(chunk, caught_up=caught_up, progress=self._progress(chunk.position))
 
     def _confirm_end(self) -> bool:
         """A page that names no children may only have lost its iterator. It ends the shard if the
         shard is listed as closed, and a second read from the same position ends as well."""
-        self._feed.reset()
+        self._retrieval.reset()
         shard = self._stream.shards.get(max_age_s=0).get(self._shard)
         if shard is None or not shard.closed:
             raise Unavailable(
@@ -101,16 +106,16 @@ class ShardReader(SplitReader[Position]):
         if error.code not in (NOT_FOUND, INVALID_ARGUMENT):
             return
         stream, horizon = self._stream, self._position.horizon
-        self._feed.reset()
+        self._retrieval.reset()
         summary = stream.summary.get(max_age_s=0)
-        self._refuse(gaps.remade(stream, summary, self._shard, horizon))
+        self._fail_on(gaps.remade(stream, summary, self._shard, horizon))
         if self._shard not in stream.shards.get(max_age_s=0):
-            self._refuse(gaps.aged_out(stream, summary, self._shard, horizon))
+            self._fail_on(gaps.aged_out(stream, summary, self._shard, horizon))
         # The next subscription sees to a missing consumer, and a time soon stops being the future.
         if error.code == NOT_FOUND or isinstance(self._position, AtTime):
             raise Unavailable(str(error), error.code) from error
 
-    def _refuse(self, gap: str | None) -> None:
+    def _fail_on(self, gap: str | None) -> None:
         if gap:
             raise ConnectorError(
                 f"{gap}. To go on without them, submit again with --allow-gap and the source's id"

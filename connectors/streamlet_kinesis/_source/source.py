@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Listing, Source, Split, SplitReader, check_format
 from streamlet_kinesis._aws.names import parse_stream
-from streamlet_kinesis._aws.stream import SessionFactory, Stream, check_session
+from streamlet_kinesis._aws.stream import KinesisStream, SessionFactory, check_session
 from streamlet_kinesis._source.consumers import JobManaged, Registration, SelfManaged
 from streamlet_kinesis._source.fan_out import FanOut
 from streamlet_kinesis._source.listing import StartAt, list_splits
@@ -66,7 +66,7 @@ class KinesisSource(Source[T, Position]):
         self._consumer = consumer
         self._session = session
         self._lock = threading.Lock()
-        self._connection: tuple[Stream, Registration | None] | None = None
+        self._connection: tuple[KinesisStream, Registration | None] | None = None
 
     def splits(self, listing: Listing[Position]) -> list[Split[Position]]:
         stream, _ = self._connected()
@@ -75,9 +75,9 @@ class KinesisSource(Source[T, Position]):
 
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
         stream, consumer = self._connected()
-        feed = FanOut(stream, split.id, consumer) if consumer else Polling(stream, split.id)
+        retrieval = FanOut(stream, split.id, consumer) if consumer else Polling(stream, split.id)
         stop_s = split.stop.time_s if isinstance(split.stop, AtTime) else None
-        return ShardReader(stream, split.id, feed, position, stop_s)
+        return ShardReader(stream, split.id, retrieval, position, stop_s)
 
     def retire(self) -> None:
         _, consumer = self._connected()
@@ -89,10 +89,10 @@ class KinesisSource(Source[T, Position]):
         if connection:
             connection[0].client.close()
 
-    def _connected(self) -> tuple[Stream, Registration | None]:
+    def _connected(self) -> tuple[KinesisStream, Registration | None]:
         with self._lock:
             if self._connection is None:
-                stream = Stream(self._address, self._session)
+                stream = KinesisStream(self._address, self._session)
                 consumer = Registration(stream, self._consumer) if self._consumer else None
                 self._connection = stream, consumer
             return self._connection

@@ -10,15 +10,15 @@ from streamlet_kinesis._aws.errors import Unavailable
 
 T = TypeVar("T")
 
-_REST_S = (5.0, 15.0)
+_RETRY_AFTER_S = (5.0, 15.0)
 
 
-class Recent(Generic[T]):
+class TtlCache(Generic[T]):
     def __init__(self, fetch: Callable[[], T]) -> None:
         self._fetch = fetch
         self._lock = threading.RLock()
         self._latest: tuple[float, T] | None = None
-        self._rest_until_s = 0.0
+        self._retry_at_s = 0.0
 
     @property
     def last(self) -> T | None:
@@ -36,9 +36,9 @@ class Recent(Generic[T]):
         with self._lock:
             if self._latest is None:
                 return self.get(max_age_s=max_age_s)
-            if time.monotonic() >= self._rest_until_s:
+            if time.monotonic() >= self._retry_at_s:
                 try:
                     return self.get(max_age_s=max_age_s)
                 except Unavailable:
-                    self._rest_until_s = time.monotonic() + random.uniform(*_REST_S)
+                    self._retry_at_s = time.monotonic() + random.uniform(*_RETRY_AFTER_S)
             return self._latest[1]

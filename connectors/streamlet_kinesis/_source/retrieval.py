@@ -6,7 +6,7 @@ from streamlet_kinesis._aws.pages import Page
 from streamlet_kinesis._source.positions import Unfinished
 
 
-class Feed(ABC):
+class Retrieval(ABC):
     """One shard's pages, in order."""
 
     pause_s: float = 0.0

@@ -7,7 +7,7 @@ from streamlet.connector import Receipt
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class QueuedRecord:
     key: str
     receipt: Receipt
     index: int
@@ -17,25 +17,25 @@ class Entry:
     removed: bool = False
 
 
-class Lanes:
+class KeyQueues:
     """One queue for each key. An entry stays in it until it is delivered or given up."""
 
     def __init__(self) -> None:
-        self.ready: deque[Entry] = deque()
+        self.ready: deque[QueuedRecord] = deque()
         """The entries that may be sent now: one for a key at most."""
         self.size_bytes = 0
-        self._lanes: dict[str, deque[Entry]] = {}
+        self._queues: dict[str, deque[QueuedRecord]] = {}
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: QueuedRecord) -> None:
         self.size_bytes += entry.size_bytes
-        if lane := self._lanes.get(entry.key):
-            lane.append(entry)
+        if queue := self._queues.get(entry.key):
+            queue.append(entry)
         else:
-            self._lanes[entry.key] = deque([entry])
+            self._queues[entry.key] = deque([entry])
             if entry.data is not None:
                 self.ready.append(entry)
 
-    def take(self, max_count: int, max_bytes: int) -> list[Entry]:
+    def take(self, max_count: int, max_bytes: int) -> list[QueuedRecord]:
         """The entries for one call: at least one, however large."""
         ready = self.ready
         taken = [ready.popleft()]
@@ -45,28 +45,28 @@ class Lanes:
             taken.append(ready.popleft())
         return taken
 
-    def hold(self, entry: Entry) -> None:
+    def hold(self, entry: QueuedRecord) -> None:
         """An entry that was taken has failed."""
         self.size_bytes -= entry.size_bytes
         entry.data, entry.size_bytes = None, 0
 
-    def resume(self, entry: Entry, data: bytes, size_bytes: int) -> None:
+    def resume(self, entry: QueuedRecord, data: bytes, size_bytes: int) -> None:
         """Send a held entry from its old place, and ahead of other keys' first tries."""
         entry.data, entry.size_bytes = data, size_bytes
         self.size_bytes += size_bytes
-        if self._lanes[entry.key][0] is entry:
+        if self._queues[entry.key][0] is entry:
             self.ready.appendleft(entry)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: QueuedRecord) -> None:
         """An entry that was taken or held is settled, and the next of its key may go."""
         self.size_bytes -= entry.size_bytes
         entry.removed = True
-        lane = self._lanes[entry.key]
-        if lane[0] is not entry:
+        queue = self._queues[entry.key]
+        if queue[0] is not entry:
             return
-        while lane and lane[0].removed:
-            lane.popleft()
-        if not lane:
-            del self._lanes[entry.key]
-        elif lane[0].data is not None:
-            self.ready.append(lane[0])
+        while queue and queue[0].removed:
+            queue.popleft()
+        if not queue:
+            del self._queues[entry.key]
+        elif queue[0].data is not None:
+            self.ready.append(queue[0])

@@ -18,7 +18,7 @@ BROKEN_STREAM = (urllib3.exceptions.HTTPError, http.client.HTTPException, Parser
 _PIECE_BYTES = 256 * 2**10
 
 
-class Events:
+class EventStream:
     def __init__(self, body: Any) -> None:
         self._body = body
         self._pieces: Iterator[bytes] = body.stream(_PIECE_BYTES)
@@ -83,4 +83,6 @@ def take_events(
 ) -> None:
     """botocore's `before-parse` hook."""
     if response_dict["status_code"] == 200:
-        response_dict["body"] = customized_response_dict["Events"] = Events(response_dict["body"])
+        response_dict["body"] = customized_response_dict["Events"] = EventStream(
+            response_dict["body"]
+        )
