@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,12 @@ def read_feed(path: str, format: Format[Any]) -> Iterator[tuple[list[bytes], flo
         return
     path = os.path.expanduser(path)  # noqa: PTH111
     saved_as = _format_of_file(path, format)
-    translator = _Translator(path, saved_as, format)
+    warnings = count()
     with explained("read", path), closing(Scanner(path, saved_as)) as scanner:
         while block := scanner.next_block():
-            if block.payloads:
-                payloads = block.payloads if saved_as is format else translator.translate(block)
+            if payloads := block.payloads:
+                if saved_as is not format:
+                    payloads = list(_translated(path, block, saved_as, format, warnings))
                 yield payloads, scanner.share_read()
 
 
@@ -45,35 +47,28 @@ def _format_of_file(path: str, format: Format[Any]) -> Format[Any]:
     return format if isinstance(format, Json) else Json()
 
 
-class _Translator:
-    def __init__(self, path: str, saved_as: Format[Any], wanted: Format[Any]) -> None:
-        self._path = path
-        self._saved_as = saved_as
-        self._wanted = wanted
-        self._warnings = 0
-
-    def translate(self, block: Block) -> list[bytes]:
-        payloads = list(block.payloads)
-        for index, payload in enumerate(payloads):
-            if isinstance(self._saved_as, Json) and self._is_wanted(payload):
-                continue
-            try:
-                payloads[index] = self._wanted.encode(self._saved_as.decode(payload))
-            except Exception as error:
-                if blame_format(error) is not Cause.RECORD:
-                    raise
-                # The job will only see that the payload is not in its format, so say why here.
-                self._warnings += 1
-                if self._warnings <= _MAX_WARNINGS:
-                    line, why = block.details(index).position, str(error)
-                    why = why if why and why.isprintable() else repr(error)
-                    _log.warning("%s, %s is fed as a bad record: %s", self._path, line, why)
-        return payloads
-
-    def _is_wanted(self, payload: bytes) -> bool:
-        """A format of the user's own may read the file's lines as they are."""
+def _translated(
+    path: str, block: Block, saved_as: Format[Any], wanted: Format[Any], warnings: Iterator[int]
+) -> Iterator[bytes]:
+    for index, payload in enumerate(block.payloads):
         try:
-            self._wanted.decode(payload)
-        except Exception:
-            return False
-        return True
+            # A format of the user's own may read the file's lines as they are.
+            if not (isinstance(saved_as, Json) and _decodes(wanted, payload)):
+                payload = wanted.encode(saved_as.decode(payload))
+        except Exception as error:
+            if blame_format(error) is not Cause.RECORD:
+                raise
+            # The job will only see that the payload is not in its format, so say why here.
+            if next(warnings) < _MAX_WARNINGS:
+                line, why = block.details(index).position, str(error)
+                why = why if why and why.isprintable() else repr(error)
+                _log.warning("%s, %s is fed as a bad record: %s", path, line, why)
+        yield payload
+
+
+def _decodes(format: Format[Any], payload: bytes) -> bool:
+    try:
+        format.decode(payload)
+    except Exception:
+        return False
+    return True

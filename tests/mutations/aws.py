@@ -201,7 +201,7 @@ MUTATIONS = [
         "file-unlisted",
         "A file that a listing omits is looked for by name",
         f"{FILES}/_source/source.py",
-        " and _is_file(path):",
+        " and Path(path).is_file():",
         " and False:",
         "tests/files/test_machine_faults.py::"
         "test_a_folder_that_cannot_be_listed_does_not_make_its_files_gone",

@@ -25,9 +25,8 @@ from streamlet.connector import (
 from streamlet_files._csv.format import Csv
 from streamlet_files._shared.errors import explained
 from streamlet_files._shared.paths import local_path
+from streamlet_files._shared.records import MAX_RECORD_BYTES, without_gzip
 from streamlet_files._sink.staging import Staged, publish, run_folder, run_name, sync, take_over
-from streamlet_files._source.layout import MAX_RECORD_BYTES
-from streamlet_files._source.scanner import without_gzip
 
 T = TypeVar("T", contravariant=True, default=Any)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
 
-MAX_RECORD_BYTES = 16 * 2**20
 LINE_ENDS = (b"\n", b"\r")
 
 Span = tuple[int, int]

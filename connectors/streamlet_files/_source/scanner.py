@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from streamlet import Format, Gzip, Json
+from streamlet import Format, Json
 from streamlet.connector import ConnectorError, Details
 from streamlet_files._csv.format import Csv
+from streamlet_files._shared.records import MAX_RECORD_BYTES
 from streamlet_files._source.content import Content
 from streamlet_files._source.csv_layout import csv_layout
 from streamlet_files._source.json_layout import json_layout
 from streamlet_files._source.layout import (
     LINE_ENDS,
-    MAX_RECORD_BYTES,
     Cut,
     Layout,
     Lines,
@@ -135,11 +135,6 @@ class Scanner:
         except Unreadable as error:
             line = self.position.line + count_lines(self._data[: error.offset])
             raise ConnectorError(f"{self._path}, line {line}: {error}") from None
-
-
-def without_gzip(format: Format[Any]) -> Format[Any]:
-    """A file is gzipped as a whole, not record by record."""
-    return without_gzip(format.format) if isinstance(format, Gzip) else format
 
 
 def _layout_of(head: bytes, format: Format[Any]) -> Layout:

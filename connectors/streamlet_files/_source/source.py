@@ -21,8 +21,9 @@ from streamlet.connector import (
 )
 from streamlet_files._shared.errors import explained
 from streamlet_files._shared.paths import local_path
+from streamlet_files._shared.records import without_gzip
 from streamlet_files._source.content import stamp
-from streamlet_files._source.scanner import Position, Scanner, without_gzip
+from streamlet_files._source.scanner import Position, Scanner
 
 T = TypeVar("T", default=Any)
 
@@ -57,39 +58,36 @@ class FileSource(Source[T, Position]):
             raise ConnectorError(f"no file matches {self.identity} (in {Path.cwd()})")
         stops: dict[str, Position | None] = dict.fromkeys(paths)
         for path, position in listing.known.items():
-            # glob passes in silence over a folder that it cannot list.
-            if path not in stops and not position.finished and _is_file(path):
-                stops[path] = None
-            if position.finished and (path not in stops or _stamp_of(path) == position.stamp):
-                stops[path] = position
-            elif path not in stops:
-                listing.gap(f"{path} is gone, and was read only up to line {position.line}", [path])
-            elif listing.restoring and not _still_holds(path, position, self.format):
-                listing.gap(_changed(path, position), [path])
+            with explained("read", path):
+                # glob passes in silence over a folder that it cannot list.
+                if path not in stops and not position.finished and Path(path).is_file():
+                    stops[path] = None
+                if position.finished and (path not in stops or _is_untouched(path, position)):
+                    stops[path] = position
+                elif path not in stops:
+                    gone = f"{path} is gone, and was read only up to line {position.line}"
+                    listing.gap(gone, [path])
+                elif listing.restoring and not _still_holds(path, position, self.format):
+                    listing.gap(_changed(path, position), [path])
         return [Split(path, Position(), stop=stop) for path, stop in stops.items()]
 
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
-        if split.stop is not None:
-            return _NothingNew(position)
-        return _FileReader(split.id, position, self.format)
-
-
-class _NothingNew(SplitReader[Position]):
-    def __init__(self, position: Position) -> None:
-        self._position = position
-
-    def read(self) -> Chunk[Position]:
-        return Chunk([], self._position, stopped=True, progress=1.0)
+        return _FileReader(split, position, self.format)
 
 
 class _FileReader(SplitReader[Position]):
-    def __init__(self, path: str, position: Position, format: Format[Any]) -> None:
-        self._path = path
+    """Reads one file, a block at each `read`. The first opens it, as does one after an error."""
+
+    def __init__(self, split: Split[Position], position: Position, format: Format[Any]) -> None:
+        self._path = split.id
+        self._has_nothing_new = split.stop is not None
         self._format = format
         self._position = position
         self._scanner: Scanner | None = None
 
     def read(self) -> Chunk[Position]:
+        if self._has_nothing_new:
+            return Chunk([], self._position, stopped=True, progress=1.0)
         try:
             with explained("read", self._path):
                 chunk = self._next_chunk()
@@ -133,20 +131,14 @@ def _matches(pattern: str) -> list[str]:
     return paths
 
 
-def _is_file(path: str) -> bool:
-    with explained("read", path):
-        return Path(path).is_file()
-
-
-def _stamp_of(path: str) -> str:
-    with explained("read", path):
-        return stamp(Path(path).stat())
+def _is_untouched(path: str, position: Position) -> bool:
+    return stamp(Path(path).stat()) == position.stamp
 
 
 def _still_holds(path: str, position: Position, format: Format[Any]) -> bool:
-    if position.offset == 0 or _stamp_of(path) == position.stamp:
+    if position.offset == 0 or _is_untouched(path, position):
         return True
-    with explained("read", path), closing(Scanner(path, format)) as scanner:
+    with closing(Scanner(path, format)) as scanner:
         return scanner.skip_to(position)
 
 

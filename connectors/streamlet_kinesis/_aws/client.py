@@ -57,11 +57,11 @@ class Client:
         self._endpoint = "its endpoint"
         self._region = ""
 
-    def call(self, operation: str, **parameters: object) -> Any:
+    def call(self, operation: str, **parameters: object) -> dict[str, Any]:
         try:
             method = getattr(self._connected(), xform_name(operation))
             sent_s = time.time()
-            reply = method(**parameters)
+            reply: dict[str, Any] = method(**parameters)
         # botocore's errors are not chained: they may quote a session token, or a URL's password.
         except exceptions.ClientError as error:
             raise self.refusals.judge(operation, self._from_reply(error)) from None
@@ -117,27 +117,25 @@ class Client:
     def _no_credentials(self, cause: Exception | str) -> KinesisError:
         """The settings are right, so whatever hands out credentials is down."""
         self._renew_session()
-        stream = f'Kinesis stream "{self._stream.name}"'
-        return Unconfirmed(f"cannot get AWS credentials for {stream}: {cause}")
+        return Unconfirmed(f"cannot get AWS credentials for {self._stream}: {cause}")
 
     def _from_reply(self, error: exceptions.ClientError) -> KinesisError:
-        operation, name = error.operation_name, self._stream.name
+        operation = error.operation_name
         code = error.response.get("Error", {}).get("Code") or "an unknown error"
         if code in EXPIRED_CREDENTIALS | BAD_CREDENTIALS:
             self._renew_session()
         if code == NOT_FOUND and operation in ("DescribeStreamSummary", "ListShards", "PutRecords"):
             return Refused(
-                f'Kinesis stream "{name}" does not exist in {self._region}: '
+                f"{self._stream} does not exist in {self._region}: "
                 "create it, or check its name, the region and the account",
                 code,
             )
         text = error.response.get("Error", {}).get("Message") or ""
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
-        return service_error(operation, name, code, text, status)
+        return service_error(operation, self._stream.name, code, text, status)
 
     def _from_client(self, operation: str, error: Exception) -> KinesisError:
-        stream = f'Kinesis stream "{self._stream.name}"'
-        kind = type(error).__name__
+        stream, kind = self._stream, type(error).__name__
         if isinstance(error, exceptions.ConnectionError):
             return Unavailable(
                 f"cannot reach {stream} at {self._endpoint} ({kind}): "

@@ -7,27 +7,23 @@ NOT_FOUND = "ResourceNotFoundException"
 IN_USE = "ResourceInUseException"
 INVALID_ARGUMENT = "InvalidArgumentException"
 EXPIRED_ITERATOR = "ExpiredIteratorException"
-EXPIRED_CREDENTIALS = frozenset({"ExpiredToken", "ExpiredTokenException", "RequestExpired"})
-THROTTLED = frozenset(
-    {
-        "KMSThrottlingException",
-        "LimitExceededException",
-        "ProvisionedThroughputExceededException",
-        "Throttling",
-        "ThrottlingException",
-    }
-)
+EXPIRED_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
+THROTTLED = {
+    "KMSThrottlingException",
+    "LimitExceededException",
+    "ProvisionedThroughputExceededException",
+    "Throttling",
+    "ThrottlingException",
+}
 _PASSING = THROTTLED | EXPIRED_CREDENTIALS | {IN_USE, EXPIRED_ITERATOR, "ExpiredNextTokenException"}
-_SERVICE_FAULTS = frozenset({"InternalFailure", "InternalFailureException", "ServiceUnavailable"})
-BAD_CREDENTIALS = frozenset(
-    {
-        "IncompleteSignatureException",
-        "InvalidClientTokenId",
-        "InvalidSignatureException",
-        "SignatureDoesNotMatch",
-        "UnrecognizedClientException",
-    }
-)
+_SERVICE_FAULTS = {"InternalFailure", "InternalFailureException", "ServiceUnavailable"}
+BAD_CREDENTIALS = {
+    "IncompleteSignatureException",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
 _STALE_SIGNATURE = "Signature expired"
 
 

@@ -17,6 +17,9 @@ class StreamAddress:
     arn: str | None = None
     region: str | None = None
 
+    def __str__(self) -> str:
+        return f'Kinesis stream "{self.name}"'
+
     @property
     def parameters(self) -> dict[str, str]:
         """How a call names the stream. Only an ARN reaches another account."""

@@ -26,7 +26,6 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    id: str
     parents: tuple[str, ...]
     closed: bool
 
@@ -41,9 +40,9 @@ class KinesisStream:
         self.shards = TtlCache(self._confirmed_shards)
 
     def __str__(self) -> str:
-        return f'Kinesis stream "{self.address.name}"'
+        return str(self.address)
 
-    def call(self, operation: str, **parameters: object) -> Any:
+    def call(self, operation: str, **parameters: object) -> dict[str, Any]:
         """Call an operation that names the stream."""
         return self.client.call(operation, **self.address.parameters, **parameters)
 
@@ -79,16 +78,16 @@ class KinesisStream:
         while token := replies[-1].get("NextToken"):
             # Kinesis refuses a token beside the stream's name, which boto3's paginator sends.
             replies.append(self.client.call("ListShards", NextToken=token))
-        shards = [_shard(found) for reply in replies for found in reply.get("Shards", ())]
+        shards = {s["ShardId"]: _shard(s) for reply in replies for s in reply.get("Shards", ())}
         if not shards or not all("Shards" in reply for reply in replies):
             raise Unavailable(f"the list of the shards of {self} came back incomplete")
-        return {shard.id: shard for shard in shards}
+        return shards
 
 
 def _shard(found: dict[str, Any]) -> Shard:
     parents = (found.get("ParentShardId"), found.get("AdjacentParentShardId"))
     closed = "EndingSequenceNumber" in found["SequenceNumberRange"]
-    return Shard(found["ShardId"], tuple(filter(None, parents)), closed)
+    return Shard(tuple(filter(None, parents)), closed)
 
 
 def check_session(session: object) -> None:

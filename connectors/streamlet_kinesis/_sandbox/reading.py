@@ -5,13 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from streamlet_kinesis._sandbox.faults import Refusal
-from streamlet_kinesis._sandbox.service import (
-    Reply,
-    RequestBody,
-    Service,
-    StreamRequest,
-    operation,
-)
+from streamlet_kinesis._sandbox.service import Reply, RequestBody, Service, StreamRequest, operation
 from streamlet_kinesis._sandbox.shard import StoredShard
 from streamlet_kinesis._sandbox.tokens import from_token, to_token
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from streamlet_kinesis._sandbox.faults import ENTRY, LoggedCall, Refusal
 from streamlet_kinesis._sandbox.managing import HashKey
-from streamlet_kinesis._sandbox.service import Reply, RequestBody, Service, StreamRequest, operation
+from streamlet_kinesis._sandbox.service import Reply, Service, StreamRequest, operation
 from streamlet_kinesis._sandbox.settings import MIB
 from streamlet_kinesis._sandbox.shard import StoredShard
 from streamlet_kinesis._sandbox.stream import HASH_KEYS, StoredStream, hash_key
@@ -15,7 +15,9 @@ from streamlet_kinesis._sandbox.stream import HASH_KEYS, StoredStream, hash_key
 MAX_CALL_BYTES = 10 * MIB
 
 
-class PutEntry(RequestBody, kw_only=True):
+class PutEntry(StreamRequest, kw_only=True):
+    """A whole PutRecord call, or one entry of PutRecords, which names no stream."""
+
     data: bytes
     partition_key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     explicit_hash_key: HashKey | None = None
@@ -25,15 +27,9 @@ class PutEntry(RequestBody, kw_only=True):
         return len(self.data) + len((self.partition_key or "").encode())
 
 
-class PutRecord(PutEntry, kw_only=True):
-    stream_name: str | None = None
-    stream_arn: str | None = None
-
-
 @operation
-def put_record(service: Service, request: PutRecord) -> Reply:
-    named = StreamRequest(stream_name=request.stream_name, stream_arn=request.stream_arn)
-    stream = service.stream(named)
+def put_record(service: Service, request: PutEntry) -> Reply:
+    stream = service.stream(request)
     return _put(service, stream, _route(stream, request), request)
 
 

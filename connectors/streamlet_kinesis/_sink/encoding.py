@@ -6,24 +6,20 @@ from typing import Any
 
 import msgspec
 
-from streamlet import Cause, Format
+from streamlet import Format
 from streamlet.connector import blame_format, blame_function
+from streamlet_kinesis._sink.put_records import SendFailure
 
 _MAX_KEY_CHARS = 256
 
 
 @dataclass(slots=True)
 class Encoded:
-    key: str
-    data: bytes
-    size_bytes: int
-
-
-@dataclass(slots=True)
-class Unsendable:
     key: str | None
-    error: Exception
-    cause: Cause
+    """None if the `key` function itself failed."""
+    data: bytes | None = None
+    size_bytes: int = 0
+    failure: SendFailure | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +28,7 @@ class Encoder:
     value: Callable[[Any], object] | None
     format: Format[Any]
 
-    def encode(self, record: object) -> Encoded | Unsendable:
+    def encode(self, record: object) -> Encoded:
         key, blame = None, blame_function
         try:
             key, key_bytes = _partition_key(self.key(record))
@@ -43,7 +39,7 @@ class Encoder:
             if not isinstance(data, bytes):
                 raise TypeError(f"a format must encode to bytes, not {type(data).__name__}")
         except Exception as error:
-            return Unsendable(key, error, blame(error))
+            return Encoded(key, failure=SendFailure(error, blame(error)))
         return Encoded(key, data, key_bytes + len(data))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from streamlet.connector import Receipt, SinkContext, Writer
 from streamlet_kinesis._aws.errors import THROTTLED, Unconfirmed
 from streamlet_kinesis._aws.stream import KinesisStream
-from streamlet_kinesis._sink.encoding import Encoded, Encoder
+from streamlet_kinesis._sink.encoding import Encoder
 from streamlet_kinesis._sink.key_queues import KeyQueues, QueuedRecord
 from streamlet_kinesis._sink.put_records import SendFailure, put_records
 
@@ -80,20 +80,15 @@ class KinesisWriter(Writer[Any]):
         if entry and encoded.key not in (entry.key, None):
             self._queues.remove(entry)
             entry = None
-        if isinstance(encoded, Encoded):
-            if entry:
-                self._queues.resume(entry, encoded.data, encoded.size_bytes)
-            else:
-                self._queues.add(
-                    QueuedRecord(encoded.key, receipt, index, encoded.data, encoded.size_bytes)
-                )
-            return
         if entry is None and encoded.key is not None:
-            entry = QueuedRecord(encoded.key, receipt, index)
+            entry = QueuedRecord(encoded.key, receipt, index, encoded.data, encoded.size_bytes)
             self._queues.add(entry)
-        if entry:
-            self._failed[id(receipt), index] = entry
-        receipt.failed(index, encoded.error, encoded.cause)
+        elif entry and encoded.data is not None:
+            self._queues.resume(entry, encoded.data, encoded.size_bytes)
+        if failure := encoded.failure:
+            if entry:
+                self._failed[id(receipt), index] = entry
+            receipt.failed(index, failure.error, failure.cause)
 
     def _send(self) -> None:
         if self._context.now() < self._paused_until_s:

@@ -99,12 +99,11 @@ class Registration:
         else:
             consumer = {"StreamARN": self._stream_arn(), "ConsumerName": self._name}
         try:
-            reply: dict[str, dict[str, str]] = self._stream.client.call(operation, **consumer)
+            return self._stream.client.call(operation, **consumer)
         except KinesisError as error:
             if error.code != unless:
                 raise
             return None
-        return reply
 
     def _stream_arn(self) -> str:
         return self._stream.summary.get(max_age_s=math.inf).arn

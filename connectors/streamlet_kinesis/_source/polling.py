@@ -56,10 +56,8 @@ def _pause_after(page: Page, paused_s: float) -> float:
 
 def get_iterator(stream: KinesisStream, shard: str, position: Unfinished) -> str:
     start = starting_point(position, "ShardIteratorType", "StartingSequenceNumber")
-    iterator: str | None = stream.call("GetShardIterator", ShardId=shard, **start).get(
-        "ShardIterator"
-    )
-    if not iterator:
+    reply: dict[str, str] = stream.call("GetShardIterator", ShardId=shard, **start)
+    if not (iterator := reply.get("ShardIterator")):
         raise Unavailable(f"the reply to GetShardIterator for {shard} of {stream} has no iterator")
     return iterator
 

@@ -1,0 +1,12 @@
+"""What holds for a record in any file, whether it is read or written."""
+
+from typing import Any
+
+from streamlet import Format, Gzip
+
+MAX_RECORD_BYTES = 16 * 2**20
+
+
+def without_gzip(format: Format[Any]) -> Format[Any]:
+    """A file is gzipped as a whole, not record by record."""
+    return without_gzip(format.format) if isinstance(format, Gzip) else format
