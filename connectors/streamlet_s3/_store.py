@@ -36,12 +36,16 @@ _MULTIPART = TransferConfig(
     multipart_threshold=PART_BYTES,
     multipart_chunksize=PART_BYTES,
     max_concurrency=4,
-    preferred_transfer_client="classic",  # The other kind ignores the client's settings.
+    preferred_transfer_client="classic",  # The CRT client ignores our timeouts and retries.
 )
 
 
 class S3Store(Store):
-    """`url` is `s3://bucket/prefix`. Credentials, region and endpoint are boto3's own."""
+    """Keeps checkpoints under `url`, which is `s3://bucket/prefix`.
+
+    Credentials, region and endpoint are boto3's own. The first call in each process connects. The
+    runtime calls from several threads, and tries again after a `TransientError`.
+    """
 
     shared = True
     heartbeat_s = 2.0
@@ -118,7 +122,7 @@ class S3Store(Store):
                 yield
         except (CredentialsExpired, ConnectorError) as error:
             with self._connecting:
-                self._client = None  # A client keeps the credentials that it found in a file.
+                self._client = None  # Only a new client reads the credentials file again.
             # AWS refuses sound calls for a moment while keys rotate, or a new policy spreads.
             if isinstance(error, ConnectorError) and action in self._has_worked:
                 raise TransientError(str(error)) from None

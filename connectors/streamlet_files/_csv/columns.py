@@ -47,6 +47,8 @@ def split_header(line: str, fields: Fields) -> tuple[Dialect, list[str]]:
 
 
 class Columns:
+    """One header, matched to a type's fields. `Csv` keeps it, and calls `read` for each row."""
+
     def __init__(self, header: str, fields: Fields, decimal: str | None) -> None:
         self.dialect, names = split_header(header, fields)
         while names and not names[-1]:

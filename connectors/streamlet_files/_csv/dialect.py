@@ -11,6 +11,8 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]|\A\s|\s\Z')
 
 
 class Dialect:
+    """The patterns for one separator: they find rows in bytes, and `cells` splits a row."""
+
     def __init__(self, separator: str) -> None:
         self.separator = separator
         mark = re.escape(separator)

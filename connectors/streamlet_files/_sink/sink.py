@@ -65,6 +65,13 @@ class FileSink(Sink[T]):
 
 
 class _FileWriter(Writer[T]):
+    """Appends one worker's records to a staged file.
+
+    `write` encodes into a buffer, which `poll` hands to an I/O thread, one append at a time. At a
+    barrier `prepare` syncs the file and names it in the checkpoint. Once that is complete, `commit`
+    publishes it.
+    """
+
     def __init__(
         self, folder: Path, format: Format[T], context: SinkContext, *, gzipped: bool
     ) -> None:

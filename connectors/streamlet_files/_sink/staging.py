@@ -58,7 +58,8 @@ def take_over(folder: Path, recovery: Recovery) -> None:
     for parent in own.parents[:4]:
         sync(parent)
     earlier = {run.with_suffix("") for run in own.parent.iterdir()} - {own}
-    # Listed first and confirmed second, these are all older runs, however long this one now stalls.
+    # A later run takes ownership before it makes its folder. So if this run still owns the job
+    # after the listing, every folder listed is an older run's, and is safe to fence.
     recovery.confirm_ownership()
     for run in earlier:
         with contextlib.suppress(FileNotFoundError):

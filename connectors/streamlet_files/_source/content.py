@@ -11,7 +11,7 @@ from streamlet.connector import ConnectorError
 
 _GZIP = b"\x1f\x8b"
 _WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # It begins with UTF-16's mark, so it comes first.
+    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark is the start of this one.
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
@@ -26,6 +26,8 @@ def stamp(status: os.stat_result) -> str:
 
 
 class Content:
+    """An open file. `Scanner` calls `read`, whose first call detects the encoding."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._file = Path(path).open("rb")  # noqa: SIM115

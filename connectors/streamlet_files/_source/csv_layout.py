@@ -99,6 +99,8 @@ def _is_as_wide(above: bytes, row: bytes) -> bool:
 
 
 class _Rows(Layout):
+    """The rows below a header. Each payload is the header, and then one row."""
+
     if_too_long = "is a quote left open?"
 
     def __init__(self, header: bytes, start: int, format: Csv[Any]) -> None:

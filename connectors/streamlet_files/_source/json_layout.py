@@ -47,6 +47,8 @@ def _decodes(format: Json[Any], payload: bytes) -> bool:
 
 
 class _Values(Layout):
+    """The elements of one array, or values that follow one another over any lines."""
+
     record_ends = (*LINE_ENDS, b",", b"]", b" ", b"\t", b"{")
     if_too_long = "is a quote or a bracket left open?"
 

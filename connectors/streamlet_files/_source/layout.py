@@ -31,6 +31,8 @@ class Cut:
 
 
 class Layout(ABC):
+    """Finds where records begin and end. `Scanner` calls `cut` once or more for each block."""
+
     start: int = 0
     """Where the first record may begin."""
     record_ends: tuple[bytes, ...] = LINE_ENDS

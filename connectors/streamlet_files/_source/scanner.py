@@ -69,6 +69,13 @@ class Block:
 
 
 class Scanner:
+    """One pass over a file, for `FileSource` or for `--feed`.
+
+    Building one opens the file, and chooses a layout from its start. To resume, call `skip_to`
+    once. Then call `next_block` until it returns None; `position` is always the place after the
+    last block.
+    """
+
     def __init__(self, path: str, format: Format[Any]) -> None:
         self._path = path
         self._content = Content(path)

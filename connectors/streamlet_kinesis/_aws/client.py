@@ -36,14 +36,18 @@ _CONFIG = Config(
     retries={"total_max_attempts": 1},  # botocore would silently send PutRecords twice.
     connect_timeout=5,
     read_timeout=30,
-    max_pool_connections=2048,  # Each subscription keeps one. They are opened on demand.
+    max_pool_connections=2048,  # Each subscription holds a connection. They open on demand.
     parameter_validation=False,
     tcp_keepalive=True,
 )
 
 
 class Client:
-    """Safe to share between threads."""
+    """One connection to Kinesis, shared by all of a source's or a writer's threads.
+
+    The first `call` connects, as does the next after credentials were refused. Each makes one
+    request, and raises `Unavailable` or `Refused` if it fails.
+    """
 
     def __init__(self, stream: StreamAddress, session: Callable[[], boto3.Session] | None) -> None:
         self.clock = ServiceClock()
@@ -115,7 +119,7 @@ class Client:
             self._boto = None
 
     def _no_credentials(self, cause: Exception | str) -> KinesisError:
-        """The settings are right, so whatever hands out credentials is down."""
+        """For when credentials were found before, or their provider failed: it may come back."""
         self._renew_session()
         return Unconfirmed(f"cannot get AWS credentials for {self._stream}: {cause}")
 

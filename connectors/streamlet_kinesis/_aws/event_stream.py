@@ -19,12 +19,18 @@ _PIECE_BYTES = 256 * 2**10
 
 
 class EventStream:
+    """The body of one subscription's reply.
+
+    `take_events` puts it in botocore's hands, which reads the first frame through `stream`.
+    `FanOut` then skips that frame, asks `ready`, and takes each event with `next`.
+    """
+
     def __init__(self, body: Any) -> None:
         self._body = body
         self._pieces: Iterator[bytes] = body.stream(_PIECE_BYTES)
         self._buffer = EventStreamBuffer()
         self._frames: deque[EventStreamMessage] = deque()
-        # urllib3 has no way to ask whether a read would block, so we look underneath it.
+        # urllib3 has no way to ask whether a read would block, so `ready` uses its socket.
         self._file = body._fp.fp
         self._socket: socket.socket | None = self._file.raw._sock if self._file else None
 
@@ -38,7 +44,7 @@ class EventStream:
         self._frames.popleft()
 
     def ready(self, timeout_s: float) -> bool:
-        """Whether a frame, or the end, has begun to arrive. It takes nothing in."""
+        """Whether a frame, or the end, has begun to arrive. It consumes nothing."""
         if self._frames or self._socket is None or self._file.closed:
             return True
         blocking_s = self._socket.gettimeout()

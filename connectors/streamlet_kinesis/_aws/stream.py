@@ -31,6 +31,12 @@ class Shard:
 
 
 class KinesisStream:
+    """Calls about one stream, from any thread.
+
+    A source has one in each process, and so has each writer. `summary` and `shards` are cached, and
+    each caller says how old an answer it can use.
+    """
+
     def __init__(self, address: StreamAddress, session: SessionFactory | None) -> None:
         from streamlet_kinesis._aws.client import Client  # boto3 is slow to import.
 

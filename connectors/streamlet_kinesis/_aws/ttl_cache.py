@@ -14,6 +14,8 @@ _RETRY_AFTER_S = (5.0, 15.0)
 
 
 class TtlCache(Generic[T]):
+    """Calls `fetch` when its value is older than the caller allows, one thread at a time."""
+
     def __init__(self, fetch: Callable[[], T]) -> None:
         self._fetch = fetch
         self._lock = threading.RLock()
@@ -32,7 +34,7 @@ class TtlCache(Generic[T]):
             return self._latest[1]
 
     def get_or_last(self, *, max_age_s: float) -> T:
-        """While Kinesis cannot answer, the last answer stands in, and nobody asks for a while."""
+        """Like `get`, but a passing error gives the last value, and no fetch for some seconds."""
         with self._lock:
             if self._latest is None:
                 return self.get(max_age_s=max_age_s)

@@ -57,6 +57,8 @@ def list_stream_consumers(service: Service, request: ListConsumers) -> Reply:
 
 
 class Subscription:
+    """One open SubscribeToShard. Its connection's thread calls `next_event` until it ends."""
+
     def __init__(
         self, service: Service, consumer: Consumer, shard: StoredShard, offset: int
     ) -> None:

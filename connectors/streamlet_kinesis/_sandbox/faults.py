@@ -64,6 +64,8 @@ Effect = str | Fault | Rewrite | Callable[[LoggedCall], str | Fault | Rewrite | 
 
 @dataclass(slots=True)
 class Rule:
+    """One call of `KinesisServer.inject`, and how often it has struck."""
+
     point: str
     effect: Effect
     times: int | None
@@ -89,6 +91,8 @@ class Rule:
 
 
 class Faults:
+    """The injected rules. Every call, entry and event goes through `apply` before it is served."""
+
     def __init__(self, max_logged_calls: int) -> None:
         self.rules: list[Rule] = []
         self.log: deque[LoggedCall] = deque(maxlen=max_logged_calls)

@@ -56,7 +56,7 @@ class Consumer:
 
 
 class Service:
-    """Hold `lock` to use one."""
+    """The streams and consumers that operations act on. Hold `lock` to use any of it."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

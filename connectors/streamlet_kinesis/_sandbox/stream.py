@@ -23,6 +23,8 @@ def _even_bounds(shards: int) -> list[int]:
 
 
 class StoredStream:
+    """A stream's shards, open and closed. Its methods are called under the service's lock."""
+
     def __init__(
         self, arn: str, shards: int, *, serial: int, clock: OffsetClock, lock: threading.RLock
     ) -> None:

@@ -40,6 +40,8 @@ def perform(
 
 
 class RequestHandler(BaseHTTPRequestHandler):
+    """Serves one client's connection, on a thread of its own: `do_POST` for each call."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

@@ -24,6 +24,8 @@ class Encoded:
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
+    """Runs the user's `key`, `value` and format, on the worker's thread, at each attempt."""
+
     key: Callable[[Any], object]
     value: Callable[[Any], object] | None
     format: Format[Any]

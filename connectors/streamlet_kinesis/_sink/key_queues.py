@@ -18,7 +18,11 @@ class QueuedRecord:
 
 
 class KeyQueues:
-    """One queue for each key. An entry stays in it until it is delivered or given up."""
+    """One queue for each key. A record stays in it until it is delivered or given up.
+
+    The writer calls `add` for a new record, and `take` for each call. Then it calls `remove` if the
+    record was written, or `hold` if not, which `resume` or `remove` follows.
+    """
 
     def __init__(self) -> None:
         self.ready: deque[QueuedRecord] = deque()

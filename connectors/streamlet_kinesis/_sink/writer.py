@@ -27,6 +27,13 @@ _Outcomes = list[SendFailure | None]
 
 
 class KinesisWriter(Writer[Any]):
+    """One worker's records, from `write` until each is reported on.
+
+    `write` encodes records into their keys' queues. `poll` reports on the calls that have returned,
+    and starts more on I/O threads. A failed record keeps its place in its queue until `retry` or
+    `forget` brings the handler's decision. All of these run on the worker's thread.
+    """
+
     def __init__(self, stream: KinesisStream, encoder: Encoder, context: SinkContext) -> None:
         self._stream = stream
         self._encoder = encoder
@@ -121,7 +128,10 @@ class KinesisWriter(Writer[Any]):
             receipts[0].delivered(len(receipts))
 
     def _pace(self, throttled: list[QueuedRecord]) -> None:
-        """Leave a shard the time to take what it refused, or new records would starve retries."""
+        """After throttling, pause for as long as a shard needs to take the records it refused.
+
+        Otherwise new records would use up its rate, and the retries would run out of attempts.
+        """
         if not throttled:
             self._max_calls = min(self._max_calls + 1, _MAX_CALLS)
             return

@@ -1,4 +1,4 @@
-"""Turns a page into a chunk. Every record passes here, so nothing is done to each but a look."""
+"""Turns a page into a chunk. Every record passes here, so the work for each is kept small."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -22,7 +22,7 @@ class SubRecord(StreamRecord, kw_only=True, gc=False):
 def to_chunk(
     page: Page, start: Unfinished, asked_s: float, stop_s: float | None
 ) -> Chunk[Position]:
-    """`page` follows `start`, and was made at `asked_s` or later."""
+    """`page` follows `start`. Kinesis made it at `asked_s`, by its own clock, or later."""
     records = page.records
     passed_stop = False
     if stop_s is not None and records and records[-1].arrived_s > stop_s:
@@ -39,12 +39,12 @@ def to_chunk(
         position = _advance_horizon(position, asked_s - page.lag_s)
 
     payloads = [record.data for record in records]
-    # Text, JSON and gzip all sort below the magic number, so one pass in C clears their pages.
+    # An aggregate begins with MAGIC. Text, JSON and gzip sort below it, so `max` rules one out.
     if payloads and max(payloads) >= MAGIC:
         records = _unpacked(records, start)
         payloads = [record.data for record in records]
 
-    # A shard that is being written to may give empty pages that are never quite at its tip.
+    # A busy shard may never report a lag of 0, so an empty page from after the stop also ends it.
     quiet_past_stop = (
         stop_s is not None and not page.records and (caught_up or asked_s - page.lag_s > stop_s)
     )

@@ -41,7 +41,11 @@ class SelfManaged:
 
 
 class Registration:
-    """Hands the consumer's ARN to every shard's reader, and only when Kinesis says ACTIVE."""
+    """The fan-out consumer, shared by the readers of one process.
+
+    A reader calls `active_arn` before each subscription. The coordinator calls `retire` when the
+    job has ended for good.
+    """
 
     def __init__(self, stream: KinesisStream, consumer: JobManaged | SelfManaged) -> None:
         self._stream = stream
@@ -53,7 +57,7 @@ class Registration:
         return f'consumer "{self._name}" of {self._stream}'
 
     def active_arn(self) -> str:
-        # Registering takes seconds. The runtime's backoff would soon add more than that.
+        # Registering takes seconds. Wait here, since the runtime's backoff would add up to ten.
         deadline_s = time.monotonic() + _PATIENCE_S
         while True:
             status, arn = self._state.get(max_age_s=_STATUS_AGE_S)
@@ -77,7 +81,7 @@ class Registration:
             found = self._describe()
         status = found.get("ConsumerStatus", "missing")
         if not self._is_ours and status in ("missing", "DELETING"):
-            self._stream.summary.get(max_age_s=0)  # A missing stream gives the same code.
+            self._stream.summary.get(max_age_s=0)  # Raises if it is the stream that is missing.
             gone = Refused(f"{self} is {status}: register it, or use JobManaged and the job will")
             raise refusals.judge(_FINDING, gone)
         if found.get("StreamARN", self._stream_arn()) != self._stream_arn():

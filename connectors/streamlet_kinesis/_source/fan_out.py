@@ -22,6 +22,8 @@ _SUBSCRIBE_EVERY_S = 1.0
 
 
 class FanOut(Retrieval):
+    """`fetch` subscribes if need be, and takes an event that has come. `wait` blocks for one."""
+
     def __init__(self, stream: KinesisStream, shard: str, consumer: Registration) -> None:
         self._stream = stream
         self._shard = shard
@@ -39,7 +41,7 @@ class FanOut(Retrieval):
         except KinesisError as error:
             self._unsubscribe()
             self.pause_s = max(0.0, self._subscribed_s + _SUBSCRIBE_EVERY_S - time.monotonic())
-            # Every subscription ends somehow, by age or by backpressure. That is no fault.
+            # Kinesis ends a subscription that is old or not being read, with no error code.
             if self._has_delivered and isinstance(error, Unavailable) and not error.code:
                 return None
             self._is_failing = True
@@ -69,7 +71,7 @@ class FanOut(Retrieval):
         arn = self._consumer.active_arn()
         if self._continuation:
             position = After(position.horizon, self._continuation)
-        # Events wait in the socket for as long as the job stalls, so only this time is sure.
+        # An event can wait in the socket while the job stalls, so it is dated by its subscription.
         self.asked_s = self._stream.client.clock.now_s()
         self._subscribed_s = time.monotonic()
         events: EventStream = self._stream.client.call(
@@ -89,7 +91,7 @@ class FanOut(Retrieval):
 
     def _next_page(self, events: "EventStream") -> Page | None:
         subscription = f"the subscription to {self._shard} of {self._stream}"
-        # Any return resets the runtime's backoff, so after a failure only an event may bring one.
+        # A read that returns resets the runtime's backoff, so after a failure wait for an event.
         if not events.ready(_SILENCE_S if self._is_failing else 0):
             if time.monotonic() - self._heard_s < _SILENCE_S:
                 return None

@@ -46,13 +46,13 @@ def past_retention(
 
 
 def _is_young(stream: KinesisStream, shard: str) -> bool:
-    """A parent is listed for one retention after its child's birth, so nothing is trimmed yet."""
+    """A parent is listed for one retention after it closes. Till then its child loses nothing."""
     shards = stream.shards.get(max_age_s=1)
     return shard in shards and any(parent in shards for parent in shards[shard].parents)
 
 
 def _still_holds(stream: KinesisStream, shard: str, position: Position) -> bool:
-    """Trimming is lazy, and retention may have been raised in time. The oldest record tells."""
+    """Records can outlive the retention that we know of, so look at the oldest that is left."""
     iterator: str | None = get_iterator(stream, shard, Earliest(position.horizon))
     for _ in range(_MAX_EMPTY_PAGES):
         if iterator is None:

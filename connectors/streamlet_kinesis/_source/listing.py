@@ -90,7 +90,7 @@ def _later_positions(
     for id, shard in shards.items():
         if id not in positions:
             positions[id] = Earliest(_inherited(shard, positions, now))
-        # While a shard is being read, its reader watches the retention.
+        # A reader checks its own shard against the retention, so check only those with none.
         unwatched = id not in listing.known or (listing.restoring and id not in listing.ended)
         if unwatched and (message := gaps.past_retention(stream, summary, id, positions[id])):
             lost[id] = message

@@ -17,6 +17,8 @@ _MAX_RECORDS = 10_000
 
 
 class Polling(Retrieval):
+    """Each `fetch` is one GetRecords, and sets the pause that keeps the shard in its limits."""
+
     def __init__(self, stream: KinesisStream, shard: str) -> None:
         self._stream = stream
         self._shard = shard
@@ -33,7 +35,7 @@ class Polling(Retrieval):
             if error.code == EXPIRED_ITERATOR:
                 self.reset()
                 if not is_new:
-                    return None  # Five minutes of backpressure are no fault.
+                    return None  # An iterator lasts five minutes, which a stall can outlast.
             raise
         self._iterator = page.iterator
         hurry = page.records and self._stream.client.sandbox  # The sandbox has no rate limits.

@@ -1,4 +1,4 @@
-"""Reads one shard from either feed, and stops rather than skip a record."""
+"""Reads one shard by polling or by fan-out, and stops rather than skip a record."""
 
 from dataclasses import replace as replace_chunk
 
@@ -17,6 +17,13 @@ _MIN_REMAKE_S = 1.0  # Kinesis takes longer than this to delete a stream and mak
 
 
 class ShardReader(SplitReader[Position]):
+    """Turns one shard's pages into chunks, and keeps the position after the last.
+
+    The runtime calls `read` on an I/O thread until the shard ends or reaches its stop, and again
+    after a transient error. Each read checks that the stream is the same one, and that no unread
+    record has aged out.
+    """
+
     def __init__(
         self,
         stream: KinesisStream,
@@ -102,7 +109,7 @@ class ShardReader(SplitReader[Position]):
         return max(0.0, min(1.0, (position.horizon.unread_since_s - first_s) / (stop_s - first_s)))
 
     def _diagnose(self, error: KinesisError) -> None:
-        """A missing stream, shard and consumer all give the same codes. None is a shard's end."""
+        """A missing stream, shard and consumer give the same codes, so find out which it is."""
         if error.code not in (NOT_FOUND, INVALID_ARGUMENT):
             return
         stream, horizon = self._stream, self._position.horizon
@@ -111,7 +118,8 @@ class ShardReader(SplitReader[Position]):
         self._fail_on(gaps.remade(stream, summary, self._shard, horizon))
         if self._shard not in stream.shards.get(max_age_s=0):
             self._fail_on(gaps.aged_out(stream, summary, self._shard, horizon))
-        # The next subscription sees to a missing consumer, and a time soon stops being the future.
+        # The next subscription looks for the consumer. Kinesis also refuses a start time that
+        # is ahead of its own clock, which soon passes it.
         if error.code == NOT_FOUND or isinstance(self._position, AtTime):
             raise Unavailable(str(error), error.code) from error
 

@@ -7,7 +7,11 @@ from streamlet_kinesis._source.positions import Unfinished
 
 
 class Retrieval(ABC):
-    """One shard's pages, in order."""
+    """One shard's pages, in order, by polling or by fan-out.
+
+    Its `ShardReader` calls `fetch` once for each read, and `reset` when it has thrown a page away
+    or is closed. No two calls overlap.
+    """
 
     pause_s: float = 0.0
     """The least time until the next fetch."""
