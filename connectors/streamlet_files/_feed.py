@@ -13,6 +13,7 @@ from streamlet import Bytes, Cause, Format, Gzip, Json, Text
 from streamlet.connector import blame_format
 from streamlet_files._csv.format import Csv
 from streamlet_files._shared.errors import explained
+from streamlet_files._shared.records import decodes
 from streamlet_files._source.scanner import Block, Scanner
 
 _MAX_WARNINGS = 10
@@ -53,7 +54,7 @@ def _translated(
     for index, payload in enumerate(block.payloads):
         try:
             # A format of the user's own may read the file's lines as they are.
-            if not (isinstance(saved_as, Json) and _decodes(wanted, payload)):
+            if not (isinstance(saved_as, Json) and decodes(wanted, payload)):
                 payload = wanted.encode(saved_as.decode(payload))
         except Exception as error:
             if blame_format(error) is not Cause.RECORD:
@@ -64,11 +65,3 @@ def _translated(
                 why = why if why and why.isprintable() else repr(error)
                 _log.warning("%s, %s is fed as a bad record: %s", path, line, why)
         yield payload
-
-
-def _decodes(format: Format[Any], payload: bytes) -> bool:
-    try:
-        format.decode(payload)
-    except Exception:
-        return False
-    return True

@@ -86,11 +86,14 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(tmp_path, monkeypatch):
     assert payloads_of("~/a.jsonl", Json()) == [b"1"]
 
 
-def test_a_format_that_would_refuse_every_record_feeds_none_as_a_bad_one(tmp_path):
-    class Denied(Binary):
-        def encode(self, value):
-            raise ConnectorError("the registry denies access")
+@pytest.mark.parametrize("method", ["decode", "encode"])
+@pytest.mark.parametrize("kind", [ConnectorError, MemoryError])
+def test_a_format_that_would_refuse_every_record_feeds_none_as_a_bad_one(tmp_path, kind, method):
+    def refuse(value):
+        raise kind("not the record's fault")
 
+    format = Binary()
+    setattr(format, method, refuse)
     (tmp_path / "a.jsonl").write_text(LINES)
-    with pytest.raises(ConnectorError, match="denies access"):
-        payloads_of(tmp_path / "a.jsonl", Denied())
+    with pytest.raises(kind, match="not the record's fault"):
+        payloads_of(tmp_path / "a.jsonl", format)

@@ -243,3 +243,11 @@ def test_one_hot_key_is_slow_but_restarts_nothing_and_repeats_nothing(jobs, serv
         checkpoints=jobs.checkpoints, checkpoint_interval=0.5, checkpoint_timeout=4, max_restarts=0
     )
     assert written(server) == values
+
+
+def test_running_out_of_memory_while_encoding_drops_no_record(jobs):
+    def exhausted(value):
+        raise MemoryError
+
+    with pytest.raises(JobFailed, match=r"(?i)memory"):
+        jobs.write(keyed([0]), sink(value=exhausted), on_failure=FailurePolicy(Drop(), attempts=1))

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from streamlet import Json
+from streamlet_files._shared.records import decodes
 from streamlet_files._source.layout import LINE_ENDS, Cut, Layout, Lines, Span, Unreadable
 
 _ARRAY_START = re.compile(rb'\s*\[(?=\s*(?:[-\d"{\[\]]|true|false|null|\Z))')
@@ -25,9 +26,9 @@ def json_layout(head: bytes, format: Json[Any]) -> Layout:
     if opening is None:
         return Lines()
     line, *others = head.strip().splitlines()
-    if not _decodes(Json(), line):
+    if not decodes(Json(), line):
         return _Values(opening.end())
-    if others or (format.type is not Any and _decodes(format, line)):
+    if others or (format.type is not Any and decodes(format, line)):
         return Lines()
     if format.type is Any and not _OBJECTS_OR_EMPTY.match(line):
         raise Unreadable(
@@ -36,14 +37,6 @@ def json_layout(head: bytes, format: Json[Any]) -> Layout:
             "as in Json(list) or Json(int)",
         )
     return _Values(opening.end())
-
-
-def _decodes(format: Json[Any], payload: bytes) -> bool:
-    try:
-        format.decode(payload)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 class _Values(Layout):
