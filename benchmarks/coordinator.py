@@ -17,12 +17,13 @@ from zlib import crc32
 
 from streamlet import Job, Json, Tumbling
 from streamlet._api.options import Options
+from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope, Exchanged
 from streamlet._deploy.supervisor import Supervisor
 from streamlet._plan.validation import plan_of
-from streamlet._runtime.messages import COORDINATOR, Assignment, Envelope, Exchanged
+from streamlet._scheduler.virtual import Action, Clock, VirtualHost
 from streamlet._store.checkpoints import read_head
 from streamlet._testing.memory_store import MemoryStore
-from streamlet._testing.virtual import Action, Clock, VirtualCluster, VirtualHost
+from streamlet._testing.virtual_cluster import VirtualCluster
 from streamlet.connector import Chunk, Listing, Source, Split, SplitReader
 
 READ_EVERY_S = 5.0

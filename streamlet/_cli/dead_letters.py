@@ -5,7 +5,7 @@ from streamlet._api.errors import printable
 from streamlet._cli import parameters
 from streamlet._store.dead_letters import Letter, letter_files, read_letters
 from streamlet._store.locations import visit_store
-from streamlet._watch import words
+from streamlet._watch import formatting
 
 
 @click.command("dead-letters")
@@ -20,12 +20,12 @@ def dead_letters(directory: str, as_json: bool) -> None:
             count += 1
             click.echo(msgspec.json.encode(letter) if as_json else _described(letter))
     if not as_json:
-        click.echo(words.counted(count, "dead letter"))
+        click.echo(formatting.counted(count, "dead letter"))
 
 
 def _described(letter: Letter) -> str:
     lines = [
-        f'{words.instant(letter.time)}  step "{letter.step}"  attempt {letter.attempt}',
+        f'{formatting.instant(letter.time)}  step "{letter.step}"  attempt {letter.attempt}',
         f"  error:   {letter.error.type}: {letter.error.message}",
         f"  payload: {letter.payload_bytes().decode(errors='backslashreplace')}",
     ]

@@ -6,7 +6,7 @@ import msgspec
 
 from streamlet._api.errors import printable
 from streamlet._cli import parameters
-from streamlet._watch import words
+from streamlet._watch import formatting
 
 if TYPE_CHECKING:
     from streamlet._watch.contents import Contents, SourceContents, StateContents
@@ -45,7 +45,8 @@ def inspect(
 
 
 def _lines(contents: "Contents", key: str | None) -> Iterator[str]:
-    yield f'job "{contents.job}", checkpoint {contents.checkpoint} of {words.instant(contents.at)}'
+    at = formatting.instant(contents.at)
+    yield f'job "{contents.job}", checkpoint {contents.checkpoint} of {at}'
     for source in contents.sources:
         yield from ("", *_source_lines(source))
     for state in contents.states:
@@ -56,11 +57,11 @@ def _lines(contents: "Contents", key: str | None) -> Iterator[str]:
 
 
 def _source_lines(source: "SourceContents") -> Iterator[str]:
-    facts = [source.reads, words.counted(len(source.splits), "split")]
+    facts = [source.reads, formatting.counted(len(source.splits), "split")]
     if source.watermark:
-        facts.append(f"watermark {words.instant(source.watermark)}")
+        facts.append(f"watermark {formatting.instant(source.watermark)}")
     if source.rewind_to:
-        facts.append(f"rewound to {words.instant(source.rewind_to)}")
+        facts.append(f"rewound to {formatting.instant(source.rewind_to)}")
     yield f'source "{source.name}": {", ".join(filter(None, facts))}'
     width = max((len(split.id) for split in source.splits), default=0)
     for split in source.splits:
@@ -70,12 +71,14 @@ def _source_lines(source: "SourceContents") -> Iterator[str]:
 def _state_lines(state: "StateContents") -> Iterator[str]:
     facts = [state.kind]
     if isinstance(state.keys, int):
-        facts += [words.counted(state.keys, "key"), words.size(state.size_bytes)]
+        facts += [formatting.counted(state.keys, "key"), formatting.size(state.size_bytes)]
     if state.watermark:
-        facts.append(f"watermark {words.instant(state.watermark)}")
+        facts.append(f"watermark {formatting.instant(state.watermark)}")
     yield f'state "{state.name}": {", ".join(facts)}'
     for entry in state.entries:
-        timers = f"  timers: {', '.join(map(words.instant, entry.timers))}" if entry.timers else ""
+        timers = (
+            f"  timers: {', '.join(map(formatting.instant, entry.timers))}" if entry.timers else ""
+        )
         for part in [entry.state] if state.kind == "process" else entry.state:
             yield f"  {_json(entry.key)}: {_json(part)}{timers}"
     if isinstance(state.keys, int) and state.keys > len(state.entries):

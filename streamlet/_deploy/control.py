@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from streamlet._api.errors import JobFailed
 from streamlet._api.options import Options
 from streamlet._api.stores import Store
-from streamlet._deploy.host import RealHost
-from streamlet._operators.tasks import Task
-from streamlet._runtime.store_calls import StoreCalls
-from streamlet._runtime.tenure import Tenure
+from streamlet._coordinator.lease import Tenure
+from streamlet._scheduler.real import RealHost
+from streamlet._scheduler.tasks import Task
 from streamlet._store.checkpoints import existing_head, kept_manifest, read_head, read_manifest
+from streamlet._store.retrying import StoreCalls
 from streamlet._store.savepoints import check_target, rewound, write_savepoint
 from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_status, request_file
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.stores import Store
-from streamlet._deploy.hosted import HostedWorker
+from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope, Failed, Send
 from streamlet._deploy.loader import JobReference
+from streamlet._deploy.watchdog import HostedWorker
 from streamlet._plan.validation import plan_of
-from streamlet._runtime.messages import COORDINATOR, Assignment, Envelope, Failed, Send
 from streamlet._watch.logs import kept
 
 

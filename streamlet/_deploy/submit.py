@@ -13,15 +13,15 @@ from streamlet._api.job import Job, Location
 from streamlet._api.options import Options
 from streamlet._api.steps import SinkStep, SourceStep
 from streamlet._api.stores import Store
-from streamlet._deploy.host import RealHost
-from streamlet._deploy.hosted import tuned_interpreter
-from streamlet._deploy.inline import InlineCluster
 from streamlet._deploy.loader import reference_to, refuse_run_during_import
-from streamlet._deploy.main_thread import MainThread
-from streamlet._deploy.processes import ProcessCluster
+from streamlet._deploy.local.inline import InlineCluster
+from streamlet._deploy.local.main_thread import MainThread
+from streamlet._deploy.local.processes import ProcessCluster
 from streamlet._deploy.supervisor import Cluster, Supervisor
+from streamlet._deploy.watchdog import tuned_interpreter
 from streamlet._plan.plan import Plan
 from streamlet._plan.validation import plan_of
+from streamlet._scheduler.real import RealHost
 from streamlet._store.locations import open_store
 from streamlet._watch import watching
 

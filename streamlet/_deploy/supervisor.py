@@ -10,17 +10,22 @@ from streamlet._api.failures import backoff_s
 from streamlet._api.options import Options
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
-from streamlet._operators.tasks import Host, Task, race, sleep, until, within
+from streamlet._coordinator.coordinator import (
+    MIN_START_TIMEOUT_S,
+    Coordinator,
+    Requests,
+    WorkerLost,
+)
+from streamlet._coordinator.lease import RELEASE_TIMEOUT_S, Tenure
+from streamlet._coordinator.publisher import Publisher
+from streamlet._coordinator.restore import Restore
+from streamlet._coordinator.status.monitor import Monitor
+from streamlet._dataflow.messages import Assignment, Envelope, Report
 from streamlet._plan.plan import Plan
-from streamlet._runtime.coordinator import MIN_START_TIMEOUT_S, Coordinator, Requests, WorkerLost
-from streamlet._runtime.messages import Assignment, Envelope, Report
-from streamlet._runtime.monitor import Monitor
-from streamlet._runtime.publisher import Publisher
-from streamlet._runtime.restore import Restore
-from streamlet._runtime.store_calls import StoreCalls
-from streamlet._runtime.tenure import RELEASE_TIMEOUT_S, Tenure
+from streamlet._scheduler.tasks import Host, Task, race, sleep, until, within
 from streamlet._store.checkpoints import read_head
 from streamlet._store.ownership import Superseded
+from streamlet._store.retrying import StoreCalls
 from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_requests, write_status
 
 log = logging.getLogger("streamlet")

@@ -10,21 +10,21 @@ from streamlet._api.failures import blame_function
 from streamlet._api.steps import FoldStep, KeyedStep
 from streamlet._api.times import BEFORE_TIME, END_OF_TIME
 from streamlet._api.windows import Session
-from streamlet._operators.agenda import Agenda
-from streamlet._operators.elements import (
+from streamlet._dataflow.elements import (
     MAX_BATCH_BYTES,
     MAX_BATCH_RECORDS,
     Barrier,
     Batch,
     Watermark,
 )
+from streamlet._dataflow.sizes import record_sizes
 from streamlet._operators.operator import Environment, Operator, Snapshot
-from streamlet._operators.sizes import record_sizes
-from streamlet._operators.tasks import AT_ONCE, Task
 from streamlet._plan.state_types import initial_of
-from streamlet._store.keys import KEY_GROUPS
+from streamlet._scheduler.tasks import AT_ONCE, Task
+from streamlet._state.checkpoint_files import GroupCodec, KeyGroup
+from streamlet._state.keys import KEY_GROUPS
+from streamlet._state.timer_queue import Agenda
 from streamlet._store.manifest import KeyedState, StepState
-from streamlet._store.state import GroupCodec, KeyGroup
 
 TIMERS_PER_LOOK = 20
 MAX_STATE_FILES = 16

@@ -10,9 +10,9 @@ from streamlet._api.errors import InvalidJob, describe
 from streamlet._api.failures import Cause, blame_batch_call
 from streamlet._api.steps import MapBatchStep
 from streamlet._api.times import format_duration
-from streamlet._operators.elements import Barrier, Batch, Watermark
+from streamlet._dataflow.elements import Barrier, Batch, Watermark
 from streamlet._operators.operator import SETTLED, Environment, Operator, Snapshot
-from streamlet._operators.tasks import WHEN_WOKEN, Task, result_of, sleep, until
+from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, sleep, until
 
 SLOW_CALL_S = 1.0
 
@@ -148,7 +148,7 @@ class MapBatch(Operator):
         count = len(values)
         returned = self._step.function(values)
         if inspect.isawaitable(returned):
-            from streamlet._operators.event_loop import wait_for  # asyncio is slow to import.
+            from streamlet._scheduler.event_loop import wait_for  # asyncio is slow to import.
 
             returned = wait_for(returned)
         if returned is None or isinstance(returned, str | bytes | dict):

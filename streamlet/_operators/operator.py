@@ -9,9 +9,9 @@ from streamlet._api.failures import FailureHandler, blame_function
 from streamlet._api.options import Options
 from streamlet._api.steps import Step
 from streamlet._api.times import BEFORE_TIME
-from streamlet._operators.decisions import Blame, Decisions
-from streamlet._operators.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
-from streamlet._operators.tasks import WHEN_WOKEN, Host, Task, sleep, until
+from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
+from streamlet._operators.failure_handling import Blame, Decisions
+from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, sleep, until
 from streamlet._store.manifest import SplitState, StepState
 from streamlet._store.status import Counts
 

@@ -8,12 +8,12 @@ from typing import Any, Final
 from streamlet._api.errors import InvalidJob
 from streamlet._api.steps import ProcessStep
 from streamlet._api.times import BEFORE_TIME, Instant, to_datetime, to_micros
-from streamlet._operators.agenda import Agenda
-from streamlet._operators.elements import Watermark
+from streamlet._dataflow.elements import Watermark
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
-from streamlet._operators.tasks import Task
 from streamlet._plan.state_types import is_mutable, schema_of
+from streamlet._scheduler.tasks import Task
+from streamlet._state.timer_queue import Agenda
 from streamlet._store.manifest import StepState
 
 _UNSET: Final = object()

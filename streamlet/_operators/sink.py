@@ -13,11 +13,11 @@ from streamlet._api.errors import JobFailed, describe, printable
 from streamlet._api.failures import Cause
 from streamlet._api.sinks import Receipt, SinkContext, Writer
 from streamlet._api.steps import SinkStep
-from streamlet._operators.elements import Barrier, Batch
+from streamlet._dataflow.elements import Barrier, Batch
+from streamlet._dataflow.sizes import record_sizes
 from streamlet._operators.operator import Environment, Operator, Snapshot
 from streamlet._operators.pending_limit import PendingLimit
-from streamlet._operators.sizes import record_sizes
-from streamlet._operators.tasks import WHEN_WOKEN, Task, result_of, until
+from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, until
 
 MAX_PENDING_BYTES = 32 * 2**20
 MAX_PART_BYTES = 4 * 2**20

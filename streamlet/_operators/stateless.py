@@ -6,10 +6,10 @@ from typing import Any
 
 from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.steps import FunctionStep
-from streamlet._operators.elements import Batch, no_origin
+from streamlet._dataflow.elements import Batch, no_origin
 from streamlet._operators.operator import Environment, Operator
-from streamlet._operators.tasks import Task
-from streamlet._store.keys import key_group
+from streamlet._scheduler.tasks import Task
+from streamlet._state.keys import key_group
 
 
 class _Stateless(Operator):

@@ -15,10 +15,11 @@ from streamlet._api.steps import Edge, SinkStep, SourceStep, Step, check_count
 from streamlet._deploy.supervisor import Supervisor
 from streamlet._plan.plan import Plan
 from streamlet._plan.validation import plan_of
+from streamlet._scheduler.virtual import Clock, VirtualHost
 from streamlet._store.dead_letters import letter_files, read_letters
 from streamlet._testing.doubles import Fault, GivenRecords, Inputs, KeptRecords
 from streamlet._testing.memory_store import MemoryStore
-from streamlet._testing.virtual import Clock, VirtualCluster, VirtualHost
+from streamlet._testing.virtual_cluster import VirtualCluster
 
 TURN_S = 0.005
 """Time must pass in a turn, or a handler that always retries at once would never time out."""

@@ -7,7 +7,7 @@ from typing import Self
 
 from streamlet._api.errors import describe, report
 from streamlet._store.status import Status
-from streamlet._watch import words
+from streamlet._watch import formatting
 from streamlet._watch.logs import log
 
 LOG_EVERY_S = 10.0
@@ -62,13 +62,13 @@ class ProgressLog:
         self._due_at = time.monotonic() + LOG_EVERY_S / 2
 
     def show(self, status: Status) -> None:
-        totals = words.totals_of(status)
+        totals = formatting.totals_of(status)
         # At the end the error, if there is one, follows with the holdups that matter.
         holdups = [] if status.has_ended else status.holdups
         if totals.records_in if status.has_ended else time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + LOG_EVERY_S
             label = "totals" if status.has_ended else status.phase
-            line = f"{label}: {words.progress_line(status)}"
+            line = f"{label}: {formatting.progress_line(status)}"
             progress = {"phase": status.phase, **totals._asdict(), "holdups": holdups}
             details = (f"held up: {holdup}".replace("\n", "\n  ") for holdup in holdups)
             log.info("%s", report(line, *details), extra={"streamlet": {"progress": progress}})

@@ -14,6 +14,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from streamlet._api.errors import InvalidJob, JobFailed, describe
 from streamlet._api.stores import Store
 from streamlet._api.times import BEFORE_TIME, MICROS, to_datetime
+from streamlet._state.checkpoint_files import GroupCodec, KeyGroup
+from streamlet._state.keys import key_group
 from streamlet._store.checkpoints import (
     existing_head,
     kept_manifest,
@@ -22,9 +24,7 @@ from streamlet._store.checkpoints import (
     read_head,
     read_manifest,
 )
-from streamlet._store.keys import key_group
 from streamlet._store.manifest import KeyedState, Manifest, SourceState, damaged
-from streamlet._store.state import GroupCodec, KeyGroup
 
 MAX_KEY_READINGS = 10_000
 _decode_group = GroupCodec(Raw).decode

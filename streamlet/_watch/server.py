@@ -17,7 +17,7 @@ import msgspec
 
 from streamlet._api.errors import InvalidJob, describe
 from streamlet._store.status import Status
-from streamlet._watch import metrics, page, words
+from streamlet._watch import formatting, metrics, page
 from streamlet._watch.logs import log
 
 LOOPBACK = "127.0.0.1"
@@ -47,7 +47,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._status: Status | None = None
         self._now = now
         self._heard_at = now()
-        self._history: deque[words.Totals] = deque(maxlen=KEPT_SAMPLES)
+        self._history: deque[formatting.Totals] = deque(maxlen=KEPT_SAMPLES)
         self._connections: set[object] = set()
 
     def __enter__(self) -> Self:
@@ -63,7 +63,7 @@ class Server(socketserver.ThreadingTCPServer):
     def show(self, status: Status) -> None:
         self._status, self._heard_at = status, self._now()
         if status.phase != "starting":
-            self._history.append(words.totals_of(status))
+            self._history.append(formatting.totals_of(status))
         # Not at once, since a job's first line is to say whether it resumes.
         if (status.phase == "running" or status.holdups) and not self._is_announced:
             self._is_announced = True

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from streamlet._api.errors import printable
 from streamlet._store.status import SourceStatus, SplitStatus, Status, StepStatus
-from streamlet._watch import words
+from streamlet._watch import formatting
 
 SHOWN_INCIDENTS = 5
 PIPE_COLUMNS = 4000
@@ -46,16 +46,16 @@ def _lines(console: Console, parts: Iterable[RenderableType]) -> list[str]:
 
 def overview(status: Status, now: datetime) -> Iterator[RenderableType]:
     """The job, what holds it back, and its steps."""
-    totals = words.totals_of(status)
-    lag = "" if totals.lag_s is None else f", lag {words.duration(totals.lag_s)}"
+    totals = formatting.totals_of(status)
+    lag = "" if totals.lag_s is None else f", lag {formatting.duration(totals.lag_s)}"
     yield Text.assemble(
         (f'job "{status.job}" ', "bold"),
         (status.phase, f"bold {_COLOURS.get(status.phase, '')}"),
-        f": {words.run_line(status, now)}{lag}, {words.last_checkpoint(status, now)}",
+        f": {formatting.run_line(status, now)}{lag}, {formatting.last_checkpoint(status, now)}",
     )
     if totals.progress is not None and not status.has_ended:
         bar = Table.grid(padding=(0, 1))
-        share = words.percent(totals.progress)
+        share = formatting.percent(totals.progress)
         bar.add_row(f"{share:>4} read", ProgressBar(1, totals.progress, 40, complete_style="cyan"))
         yield bar
     if status.error:
@@ -74,16 +74,16 @@ def steps(status: Status) -> Table:
 def details(status: Status, now: datetime) -> Iterator[RenderableType]:
     """Each split, and the recent failures."""
     for source in status.sources:
-        yield Text.assemble((f'\nsource "{source.name}": ', "bold"), words.source_line(source))
+        yield Text.assemble((f'\nsource "{source.name}": ', "bold"), formatting.source_line(source))
         if rows := [_split_row(s, source) for s in status.splits if s.source == source.name]:
             yield _table("<split <state worker records lag read <watermark <note", rows, always=2)
-    if unlisted := words.unlisted_splits(status):
+    if unlisted := formatting.unlisted_splits(status):
         yield Text(f"and {unlisted:,} more splits, none further behind than these", "dim")
     if status.incidents:
         yield Text("\nrecent failures", "bold")
     for incident in status.incidents[-SHOWN_INCIDENTS:]:
         step = f'"{incident.step}" ' if incident.step else ""
-        label = f"{words.ago(incident.at, now)}, {step}{incident.outcome}: "
+        label = f"{formatting.ago(incident.at, now)}, {step}{incident.outcome}: "
         yield _labelled(label, incident.message, "dim")
 
 
@@ -112,9 +112,9 @@ def _step_row(step: StepStatus) -> list[Cell]:
         step.name,
         f"{counts.records_in:,}",
         f"{counts.records_out:,}",
-        words.rate(step.in_per_s) if step.in_per_s else "",
+        formatting.rate(step.in_per_s) if step.in_per_s else "",
         *(
-            Text(words.percent(share) * (share >= 0.01), "yellow" * (share >= 0.5))
+            Text(formatting.percent(share) * (share >= 0.01), "yellow" * (share >= 0.5))
             for share in (step.busy, step.blocked)
         ),
         f"{step.pending:,}" if step.pending else "",
@@ -128,8 +128,8 @@ def _split_row(split: SplitStatus, source: SourceStatus) -> list[Cell]:
         Text(split.state, _COLOURS.get(split.state, "")),
         "" if split.worker is None else str(split.worker),
         f"{split.records:,}",
-        "" if split.lag_s is None else words.duration(split.lag_s),
-        "" if split.progress is None else words.percent(split.progress),
-        words.instant(split.watermark) if split.watermark else "",
+        "" if split.lag_s is None else formatting.duration(split.lag_s),
+        "" if split.progress is None else formatting.percent(split.progress),
+        formatting.instant(split.watermark) if split.watermark else "",
         "holds the watermark" * (split.id == source.held_by),
     ]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamlet import BatchSink, Drop, FailurePolicy, Job, JobFailed
-from streamlet._operators.elements import Batch
+from streamlet._dataflow.elements import Batch
 from streamlet.connector import ConnectorError
 from streamlet.testing import run
 from tests.support.connectors import Log, Output, unused_sink, unused_source

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 from streamlet import Job, JobFailed, TransientError
-from streamlet._runtime.lineage import Lineage
+from streamlet._coordinator.lineage import Lineage
 from streamlet._store.manifest import SplitState
 from tests.support.connectors import Log, LogReader
 from tests.support.directories import newest_checkpoint, positions

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from streamlet import Bytes, DeadLetterSource, Job, JobFailed
-from streamlet._store.keys import key_group
+from streamlet._state.keys import key_group
 from streamlet_files import FileSink
 from streamlet_kinesis import KinesisSource
 from tests.formats.job import KEYS, build

@@ -7,11 +7,11 @@ import msgspec
 
 from streamlet import InvalidJob, JobFailed
 from streamlet._api.times import MAX_DURATION_S, format_duration, seconds
+from streamlet._state.checkpoint_files import GroupCodec
+from streamlet._state.keys import key_group, pack_keys, unpack_keys
 from streamlet._store.checkpoints import read_blobs, read_head, read_manifest
 from streamlet._store.dead_letters import letter_files, read_letters
-from streamlet._store.keys import key_group, pack_keys, unpack_keys
 from streamlet._store.savepoints import read_savepoint, write_savepoint
-from streamlet._store.state import GroupCodec
 from streamlet._testing.memory_store import MemoryStore
 from streamlet._watch.contents import read_contents
 from tests.formats.job import KEYS, Tally

@@ -12,7 +12,7 @@ MUTATIONS = [
     Mutation(
         "checkpoint-zero",
         "Checkpoint 0 is written before any record is read",
-        "streamlet/_runtime/restore.py",
+        "streamlet/_coordinator/restore.py",
         "if manifest != stored:",
         "if stored is None:\n"
         "            publisher.newest = replace(manifest, number=-1)\n"
@@ -21,14 +21,14 @@ MUTATIONS = [
     Mutation(
         "pinned-start",
         'Checkpoint 0 pins start_at="latest"',
-        "streamlet/_runtime/restore.py",
+        "streamlet/_coordinator/restore.py",
         "known = steps.get(step.name)",
         "known = steps.get(step.name) if start.number else None",
     ),
     Mutation(
         "random-job-id",
         "Each new directory gets a random job id",
-        "streamlet/_runtime/restore.py",
+        "streamlet/_coordinator/restore.py",
         'job_id = f"{self.host.random.getrandbits(128):032x}"',
         "job_id = job",
         _OWN + "test_two_jobs_of_one_name_never_share_a_job_id",
@@ -36,21 +36,21 @@ MUTATIONS = [
     Mutation(
         "emitted-position",
         "A source saves the position of what it emitted, not of what it fetched",
-        "streamlet/_operators/source.py",
+        "streamlet/_operators/source/operator.py",
         "head.chunk.details(head.emitted - 1).after",
         "head.chunk.position",
     ),
     Mutation(
         "emitted-end",
         "A split's end travels in the same queue as its records",
-        "streamlet/_operators/fetcher.py",
+        "streamlet/_operators/source/fetcher.py",
         "feed.queued += 1",
         "feed.queued += 1; feed.ended = chunk.ended",
     ),
     Mutation(
         "aligned-barriers",
         "An input that has brought the barrier is not read until all have",
-        "streamlet/_runtime/channels.py",
+        "streamlet/_dataflow/channels.py",
         "if channel in self._aligned or (element",
         "if (element",
     ),
@@ -70,7 +70,7 @@ MUTATIONS = [
     Mutation(
         "barrier-behind-decoding",
         "A source forwards a barrier only once its decoding is settled",
-        "streamlet/_operators/source.py",
+        "streamlet/_operators/source/operator.py",
         "self._consume()]",
         "self._consume(), self._control_while_retrying()]\n\n"
         "    def _control_while_retrying(self):\n"
@@ -118,7 +118,7 @@ MUTATIONS = [
     Mutation(
         "sticky-failure",
         "No later batch, end or stop checkpoints past a failure",
-        "streamlet/_operators/decisions.py",
+        "streamlet/_operators/failure_handling.py",
         "raise self._job_failure(failure, decision) from error",
         "log.error('%s', self._job_failure(failure, decision))",
     ),
@@ -150,21 +150,21 @@ MUTATIONS = [
     Mutation(
         "new-token",
         "Every start and restart takes a new owner token",
-        "streamlet/_runtime/tenure.py",
+        "streamlet/_coordinator/lease.py",
         "self._attempts += 1",
         "self._attempts = 1",
     ),
     Mutation(
         "stale-messages",
         "Messages from an earlier start are ignored",
-        "streamlet/_runtime/mailbox.py",
+        "streamlet/_dataflow/mailbox.py",
         "if envelope.owner == self._owner:",
         "if True:",
     ),
     Mutation(
         "parents-first",
         "A child split starts once a checkpoint holds the end of all its parents",
-        "streamlet/_runtime/lineage.py",
+        "streamlet/_coordinator/lineage.py",
         "return all(parent is None or parent.ended for parent in parents)",
         "return any(p is None or p.ended for p in parents) or not self.splits[split].parents",
     ),
@@ -187,28 +187,28 @@ MUTATIONS = [
     Mutation(
         "wait-for-commits",
         "The next checkpoint, and a clean exit, wait for every commit",
-        "streamlet/_runtime/coordinator.py",
+        "streamlet/_coordinator/coordinator.py",
         "yield from until(lambda: len(self._committed) == len(self._workers))",
         "pass",
     ),
     Mutation(
         "remember-workers",
         "A checkpoint remembers every writer that was ever opened",
-        "streamlet/_runtime/restore.py",
+        "streamlet/_coordinator/restore.py",
         "max(start.workers_ever, self.options.parallelism)",
         "self.options.parallelism",
     ),
     Mutation(
         "ownership-is-read",
         "Confirming ownership reads the head",
-        "streamlet/_runtime/restore.py",
+        "streamlet/_coordinator/restore.py",
         "publisher.owner.confirm()",
         "pass",
     ),
     Mutation(
         "finish-is-not-kept",
         "A job that restarts during its last checkpoint reads to the end again",
-        "streamlet/_runtime/coordinator.py",
+        "streamlet/_coordinator/coordinator.py",
         "finished = self._is_finished()",
         "finished = self._monitor.finished = self._monitor.finished or self._is_finished()",
     ),
@@ -222,14 +222,14 @@ MUTATIONS = [
     Mutation(
         "restored-watermark",
         "A restored watermark is sent to the workers, though it has not moved",
-        "streamlet/_runtime/timekeeper.py",
+        "streamlet/_coordinator/event_time.py",
         "self._sent: dict[str, Watermark] = {}",
         "self._sent = {name: s.time.watermark for name, s in self._sources.items()}",
     ),
     Mutation(
         "slow-branch",
         "An idle input holds time back if it shares a source with an active one",
-        "streamlet/_runtime/channels.py",
+        "streamlet/_dataflow/channels.py",
         "time = slowest_of(active) if active else",
         "time = min(m.time for m in marks.values() if m.active) if active else",
     ),
@@ -252,7 +252,7 @@ MUTATIONS = [
     Mutation(
         "memory-is-no-record",
         "No handler is asked about a lack of memory",
-        "streamlet/_operators/decisions.py",
+        "streamlet/_operators/failure_handling.py",
         "if is_out_of_memory(error):",
         "if False:",
         _BLAME + "test_running_out_of_memory_drops_nothing_whatever_the_handler",
@@ -268,7 +268,7 @@ MUTATIONS = [
     Mutation(
         "nesting-at-source",
         "A payload that nests too deeply is a bad record",
-        "streamlet/_operators/source.py",
+        "streamlet/_operators/source/operator.py",
         "if nests_too_deeply(values):",
         "if False:",
         _BLAME + "test_a_payload_may_nest_200_deep_at_any_parallelism",
@@ -284,7 +284,7 @@ MUTATIONS = [
     Mutation(
         "columns-together",
         "A batch's columns travel together",
-        "streamlet/_operators/elements.py",
+        "streamlet/_dataflow/elements.py",
         "origin, size_bytes, keys, groups)",
         "origin, size_bytes)",
         _BLAME + "test_the_columns_of_a_batch_travel_together",
@@ -307,7 +307,7 @@ MUTATIONS = [
     Mutation(
         "slow-reads-aside",
         "Slow reads keep no other read waiting",
-        "streamlet/_operators/fetcher.py",
+        "streamlet/_operators/source/fetcher.py",
         "SLOW_READ_S = 0.5",
         "SLOW_READ_S = 5000",
         _LIMITS + "test_slow_reads_do_not_hold_a_healthy_split_up",
@@ -315,7 +315,7 @@ MUTATIONS = [
     Mutation(
         "silence-is-not-idle",
         "A split is idle only on recent word from its reader",
-        "streamlet/_operators/fetcher.py",
+        "streamlet/_operators/source/fetcher.py",
         "if now > feed.answer_by:",
         "if False:",
         _LIMITS + "test_a_split_whose_read_hangs_stops_being_idle",
@@ -323,7 +323,7 @@ MUTATIONS = [
     Mutation(
         "stop-timeout-holds",
         "The stop timeout holds while a call holds the interpreter",
-        "streamlet/_deploy/sentinel.py",
+        "streamlet/_deploy/local/sentinel.py",
         "must_stop = stop_by is not None and",
         "must_stop = False and",
         _HELD + "test_the_stop_timeout_holds_and_the_line_is_shown",
@@ -331,7 +331,7 @@ MUTATIONS = [
     Mutation(
         "held-is-alive",
         "A worker whose interpreter is held does not count as lost",
-        "streamlet/_deploy/processes.py",
+        "streamlet/_deploy/local/processes.py",
         "if stacks.held_s:",
         "if False:",
         _HELD + "test_a_live_worker_gets_the_checkpoint_timeout_and_is_named_meanwhile",

@@ -3,9 +3,9 @@
 import re
 
 from streamlet._api.options import Options
+from streamlet._dataflow.messages import COORDINATOR, Envelope, Exchanged, Failed, Report, Shutdown
 from streamlet._deploy.supervisor import Supervisor
-from streamlet._runtime.messages import COORDINATOR, Envelope, Exchanged, Failed, Report, Shutdown
-from streamlet._testing.virtual import VirtualCluster
+from streamlet._testing.virtual_cluster import VirtualCluster
 from tests.simulation.world import Process
 
 ORPHANS_LIVE_S = 2.0

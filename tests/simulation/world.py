@@ -3,7 +3,7 @@
 from functools import partial
 from random import Random
 
-from streamlet._testing.virtual import Clock, VirtualHost
+from streamlet._scheduler.virtual import Clock, VirtualHost
 
 WALL_AT_START = 2e9
 

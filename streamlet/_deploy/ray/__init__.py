@@ -9,9 +9,9 @@ from streamlet._api.errors import InvalidJob
 from streamlet._api.options import Options
 from streamlet._api.stores import Store
 from streamlet._deploy.loader import JobReference
-from streamlet._deploy.ray.parcel import pack
+from streamlet._deploy.ray.job_bundle import pack
 from streamlet._deploy.supervisor import Cluster
-from streamlet._operators.tasks import Host
+from streamlet._scheduler.tasks import Host
 
 _SETTINGS = {
     # Under `uv run`, Ray would upload the whole working directory, secrets and all.

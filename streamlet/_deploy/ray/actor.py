@@ -16,13 +16,13 @@ import ray
 from ray.actor import ActorHandle
 
 from streamlet._api.errors import as_job_failure
-from streamlet._deploy.hosted import HostedWorker, tuned_interpreter
+from streamlet._dataflow.messages import COORDINATOR, Envelope, Failed
 from streamlet._deploy.ray.faults import in_short, is_outage
-from streamlet._deploy.ray.parcel import Parcel
+from streamlet._deploy.ray.job_bundle import Parcel
 from streamlet._deploy.ray.printing import printing_to
 from streamlet._deploy.ray.streams import PIECE_BYTES, Inbox, Outbox, in_background, pump
 from streamlet._deploy.remote import Orders
-from streamlet._runtime.messages import COORDINATOR, Envelope, Failed
+from streamlet._deploy.watchdog import HostedWorker, tuned_interpreter
 
 
 class Posting(NamedTuple):

@@ -19,15 +19,15 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from streamlet._api.errors import JobFailed, Restartable, report
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
+from streamlet._coordinator.coordinator import MIN_START_TIMEOUT_S
+from streamlet._dataflow.messages import Assignment, Envelope
 from streamlet._deploy.ray.actor import Posting, StreamletWorker, release
 from streamlet._deploy.ray.faults import in_short, is_outage
-from streamlet._deploy.ray.parcel import Parcel
+from streamlet._deploy.ray.job_bundle import Parcel
 from streamlet._deploy.ray.remote_worker import RemoteWorker
 from streamlet._deploy.remote import Orders
-from streamlet._operators.tasks import Host, Task, result_of, sleep, within
-from streamlet._runtime.coordinator import MIN_START_TIMEOUT_S
-from streamlet._runtime.messages import Assignment, Envelope
-from streamlet._runtime.worker import CLOSE_TIMEOUT_S
+from streamlet._scheduler.tasks import Host, Task, result_of, sleep, within
+from streamlet._worker.worker import CLOSE_TIMEOUT_S
 
 log = logging.getLogger("streamlet")
 

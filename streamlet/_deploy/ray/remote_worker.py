@@ -6,12 +6,12 @@ from typing import Any
 import ray
 from ray.actor import ActorHandle
 
+from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope, Failed
 from streamlet._deploy.ray.faults import in_short, is_outage
 from streamlet._deploy.ray.printing import Printed
 from streamlet._deploy.ray.streams import Inbox, Outbox, in_background, pump
 from streamlet._deploy.remote import LogLine
-from streamlet._operators.tasks import Host
-from streamlet._runtime.messages import COORDINATOR, Assignment, Envelope, Failed
+from streamlet._scheduler.tasks import Host
 
 JOIN_TIMEOUT_S = 10.0
 

@@ -7,10 +7,10 @@ from importlib.resources import files
 from urllib.parse import quote
 
 from streamlet._store.status import Status
+from streamlet._watch.formatting import Totals
 from streamlet._watch.page import panels
 from streamlet._watch.page.graph import graph
 from streamlet._watch.page.markup import Html, tag
-from streamlet._watch.words import Totals
 
 _STYLE, _SCRIPT, _LOGO = (
     Html(files(__name__).joinpath(name).read_text("utf-8"))

@@ -1,7 +1,7 @@
 """The job's graph, as SVG."""
 
 from streamlet._store.status import Status, StepStatus
-from streamlet._watch import words
+from streamlet._watch import formatting
 from streamlet._watch.page.layout import Box, Place, lay_out
 from streamlet._watch.page.markup import Html, tag
 
@@ -79,11 +79,11 @@ def _node(step: StepStatus, place: Place, is_at_fault: bool) -> Html:
         name = f"{name[: MAX_NAME_CHARS - 1]}…"
     bad = step.counts.dead_letters + step.counts.dropped
     if step.blocked >= NOTABLE_SHARE:
-        note = tag("tspan.blocked", f"{words.percent(step.blocked)} blocked")
+        note = tag("tspan.blocked", f"{formatting.percent(step.blocked)} blocked")
     elif step.pending and is_at_fault:
-        note = tag("tspan.bad", f"{words.short(step.pending)} pending")
+        note = tag("tspan.bad", f"{formatting.short(step.pending)} pending")
     else:
-        note = tag("tspan", f"{words.percent(step.busy)} busy")
+        note = tag("tspan", f"{formatting.percent(step.busy)} busy")
     busy, blocked = round(bar * step.busy), round(bar * min(step.blocked, 1 - step.busy))
     per_s = step.out_per_s if step.kind == "sink" else step.in_per_s
     return tag(
@@ -91,9 +91,9 @@ def _node(step: StepStatus, place: Place, is_at_fault: bool) -> Html:
         tag("title", _facts(step)),
         tag("rect.body", width=NODE_WIDTH, height=NODE_HEIGHT, rx=9),
         tag("text.kind", step.kind, x=INSET, y=18),
-        tag("text.note.bad", f"{words.short(bad)} bad", x=right, y=18) if bad else None,
+        tag("text.note.bad", f"{formatting.short(bad)} bad", x=right, y=18) if bad else None,
         tag("text.name", name, x=INSET, y=36),
-        tag("text.rate", words.rate(per_s), x=INSET, y=56),
+        tag("text.rate", formatting.rate(per_s), x=INSET, y=56),
         tag("text.note", note, x=right, y=56),
         tag("rect.track", x=INSET, y=64, width=bar, height=4, rx=2),
         tag("rect.busy", x=INSET, y=64, width=busy, height=4, rx=2),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from streamlet._store.status import Incident, SplitStatus, Status
-from streamlet._watch import words
+from streamlet._watch import formatting
 from streamlet._watch.page.markup import Html, tag
 
 CHECKPOINT_BARS = 50
@@ -15,7 +15,7 @@ FULL_LAG_BAR_S = 5.0
 def heading(status: Status) -> Iterator[Html]:
     yield tag("h1", status.job)
     yield tag(f"span.phase.{status.phase}", status.phase)
-    yield tag("span.muted", words.run_line(status, status.at))
+    yield tag("span.muted", formatting.run_line(status, status.at))
 
 
 def notices(status: Status) -> Iterator[Html]:
@@ -24,17 +24,17 @@ def notices(status: Status) -> Iterator[Html]:
         headline, _, details = text.partition("\n")
         detail = tag("div.muted", details.replace("\n  ", "\n").strip()) if details else None
         yield tag(f"div.notice.{tone}", tag("b", label), tag("div", headline, detail))
-    if (progress := words.totals_of(status).progress) is not None:
-        yield tag("div.notice", tag("b", f"{words.percent(progress)} read"), _bar(progress))
+    if (progress := formatting.totals_of(status).progress) is not None:
+        yield tag("div.notice", tag("b", f"{formatting.percent(progress)} read"), _bar(progress))
 
 
-def tiles(status: Status, history: Sequence[words.Totals]) -> Iterator[Html]:
-    now = words.totals_of(status)
-    troubles = f"{words.counted(now.retries, 'retry', 'retries')}, {now.dropped:,} dropped"
+def tiles(status: Status, history: Sequence[formatting.Totals]) -> Iterator[Html]:
+    now = formatting.totals_of(status)
+    troubles = f"{formatting.counted(now.retries, 'retry', 'retries')}, {now.dropped:,} dropped"
     for label, field, figure, note in (
-        ("Records in", "in_per_s", words.rate(now.in_per_s), f"{now.records_in:,} in all"),
-        ("Records out", "out_per_s", words.rate(now.out_per_s), f"{now.records_out:,} in all"),
-        ("Lag", "lag_s", words.duration(now.lag_s), "of the slowest split"),
+        ("Records in", "in_per_s", formatting.rate(now.in_per_s), f"{now.records_in:,} in all"),
+        ("Records out", "out_per_s", formatting.rate(now.out_per_s), f"{now.records_out:,} in all"),
+        ("Lag", "lag_s", formatting.duration(now.lag_s), "of the slowest split"),
         ("Pending", "pending", f"{now.pending:,}", "sent, not yet settled"),
         ("Dead letters", "dead_letters", f"{now.dead_letters:,}", troubles),
     ):
@@ -48,15 +48,17 @@ def tiles(status: Status, history: Sequence[words.Totals]) -> Iterator[Html]:
 
 
 def splits(status: Status) -> Iterator[Html]:
-    longest_s = max(FULL_LAG_BAR_S, words.totals_of(status).lag_s or 0)
+    longest_s = max(FULL_LAG_BAR_S, formatting.totals_of(status).lag_s or 0)
     for source in status.sources:
-        yield tag("p", tag("b", source.name), " ", tag("span.muted", words.source_line(source)))
+        yield tag(
+            "p", tag("b", source.name), " ", tag("span.muted", formatting.source_line(source))
+        )
         own = (split for split in status.splits if split.source == source.name)
         worst_first = sorted(own, key=lambda s: (s.state != "failing", -round(s.lag_s or 0)))
         rows = (_split_row(split, split.id == source.held_by, longest_s) for split in worst_first)
         if worst_first:
             yield _table(["split", "state", "records", "lag", ""], *rows)
-    if unlisted := words.unlisted_splits(status):
+    if unlisted := formatting.unlisted_splits(status):
         yield tag("p.muted", f"and {unlisted:,} more, none further behind than these")
     if not status.sources:
         yield tag("p.empty", "No split is being read.")
@@ -71,17 +73,17 @@ def checkpoints(status: Status) -> Iterator[Html]:
     bars = []
     for slot, checkpoint in enumerate(shown, CHECKPOINT_BARS - len(shown)):
         height = max(1.5, round(60 * (checkpoint.duration_s or 0) / (longest_s or 1), 1))
-        label = tag("title", f"{checkpoint.number}: {words.duration(checkpoint.duration_s)}")
+        label = tag("title", f"{checkpoint.number}: {formatting.duration(checkpoint.duration_s)}")
         bars.append(tag("rect", label, x=slot * 10, y=60 - height, width=7, height=height, rx=1))
-    summary = f"{words.duration(longest_s)} was the longest of the last {len(shown)}"
+    summary = f"{formatting.duration(longest_s)} was the longest of the last {len(shown)}"
     yield tag("p.muted", summary)
     yield _stretched("svg.bars", CHECKPOINT_BARS * 10 - 3, 60, *bars)
     rows = (
         _row(
             f"{c.number}",
-            words.ago(c.at, status.at),
-            words.duration(c.duration_s),
-            words.size(c.size_bytes),
+            formatting.ago(c.at, status.at),
+            formatting.duration(c.duration_s),
+            formatting.size(c.size_bytes),
         )
         for c in reversed(shown[-SHOWN_CHECKPOINTS:])
     )
@@ -97,7 +99,11 @@ def failures(status: Status) -> Iterator[Html]:
 
 def _failure_row(incident: Incident, status: Status) -> Html:
     return _row(
-        tag("span.muted", words.ago(incident.at, status.at), title=words.instant(incident.at)),
+        tag(
+            "span.muted",
+            formatting.ago(incident.at, status.at),
+            title=formatting.instant(incident.at),
+        ),
         tag(f"span.chip.{'warn' if incident.outcome == 'retry' else 'bad'}", incident.outcome),
         tag("b", incident.step),
         tag("code", incident.message),
@@ -110,7 +116,7 @@ def _split_row(split: SplitStatus, holds_time: bool, longest_s: float) -> Html:
         tag("span", tag("code", split.id), holder if holds_time else None),
         tag(f"span.state.{split.state.replace(' ', '-')}", split.state, title=split.error),
         f"{split.records:,}",
-        words.duration(split.lag_s),
+        formatting.duration(split.lag_s),
         _bar((split.lag_s or 0) / longest_s),
     )
 

@@ -1,0 +1,1 @@
+"""The coordinator: restores, hands out splits, moves event time and completes checkpoints."""

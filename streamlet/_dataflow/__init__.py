@@ -1,0 +1,1 @@
+"""What flows between steps and between processes, and the queues that it flows through."""

@@ -1,0 +1,1 @@
+"""The steps that fold records in event-time windows."""

@@ -1,0 +1,112 @@
+"""The real clock and real threads."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from random import Random
+from typing import Any, TypeVar
+
+from streamlet._scheduler.tasks import Task
+
+R = TypeVar("R")
+_Work = tuple[Callable[[], Any], Future[Any]]
+LONGEST_WAIT_S = 60.0
+
+
+class RealHost:
+    def __init__(self) -> None:
+        self.random = Random()
+        self.now = time.monotonic
+        self.wall = time.time
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._rung = False
+        self._pools: list[_Pool] = []
+
+    def wake(self) -> None:
+        if not self._rung:
+            self._rung = True
+            self._bell.put(None)
+
+    def threads(self) -> "_Pool":
+        self._pools.append(_Pool(self.wake))
+        return self._pools[-1]
+
+    def run(self, task: Task[R]) -> R:
+        """Drive a task to its end on this thread, then let the host's other threads end."""
+        try:
+            while True:
+                try:
+                    wait_s = min(next(task) - self.now(), LONGEST_WAIT_S)
+                except StopIteration as finished:
+                    return finished.value  # type: ignore[no-any-return]
+                if self._rung or wait_s > 0:
+                    with suppress(queue.Empty):
+                        self._bell.get(timeout=max(wait_s, 0))
+                        self._rung = False
+        finally:
+            for pool in self._pools:
+                pool.close()
+
+
+class _Pool:
+    """Grows to as many threads as there are calls at once, which each caller bounds.
+
+    The standard pool would not do: it joins its threads at exit, and a call may hang for good.
+    """
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._lock = threading.Lock()
+        self._idle: list[queue.SimpleQueue[_Work | None]] = []
+        self._closed = False
+
+    def call(self, function: Callable[[], R], /) -> Future[R]:
+        with self._lock:
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            inbox = queue.SimpleQueue()
+            threading.Thread(
+                target=self._serve, args=[inbox], name="streamlet-io", daemon=True
+            ).start()
+        future: Future[R] = Future()
+        inbox.put((function, future))
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for inbox in self._idle:
+                inbox.put(None)
+            self._idle.clear()
+
+    def _serve(self, inbox: "queue.SimpleQueue[_Work | None]") -> None:
+        while work := inbox.get():
+            self._do(inbox, *work)
+            del work
+            self._wake()
+
+    def _do(
+        self,
+        inbox: "queue.SimpleQueue[_Work | None]",
+        function: Callable[[], Any],
+        future: Future[Any],
+    ) -> None:
+        try:
+            result, error = function(), None
+        except BaseException as raised:
+            # A generator cannot pass StopIteration on, and no caller expects a SystemExit.
+            usual = isinstance(raised, Exception) and not isinstance(raised, StopIteration)
+            result, error = None, raised if usual else RuntimeError(repr(raised))
+        # Idle before the caller hears, so that its next call comes to this thread again.
+        with self._lock:
+            if self._closed:
+                inbox.put(None)
+            else:
+                self._idle.append(inbox)
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)

@@ -1,0 +1,1 @@
+"""Keyed state and timers: what an operator sees of them, and how they are saved."""

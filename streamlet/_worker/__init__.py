@@ -1,0 +1,1 @@
+"""One worker: every step of the job, over its share of the splits and key groups."""
