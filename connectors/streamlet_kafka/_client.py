@@ -121,11 +121,28 @@ class Connection(Generic[ClientT]):
             own["oauth_cb"] = self._heard.tokens = _Tokens(cluster, settings)
         self._is_first_login = False
         try:
-            self.client: ClientT = kind({**settings, **(fixed or {}), **own})
+            self._client: ClientT | None = kind({**settings, **(fixed or {}), **own})
         except (KafkaException, TypeError, ValueError) as error:
             raise ConnectorError(
                 f"{cluster.connector}'s config is not valid: {self.describe(error)}"
             ) from None
+
+    @property
+    def client(self) -> ClientT:
+        """Keep it in no variable: a traceback that held the frame would keep the client alive."""
+        if self._client is None:
+            raise TransientError(f"{self._cluster.connector}'s connection to Kafka was closed")
+        return self._client
+
+    def close(self) -> None:
+        """Let go of the client. A producer or an admin client ends with its last reference.
+
+        Dropping the connection is not enough, as tracebacks hold it: confluent-kafka keeps for
+        ever the exception that was being handled when it raised another.
+        """
+        client, self._client = self._client, None
+        if isinstance(client, Consumer):
+            client.close()
 
     @property
     def last_error(self) -> KafkaError | None:

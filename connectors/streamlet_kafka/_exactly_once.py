@@ -36,6 +36,8 @@ class TransactionalWriter(KafkaWriter):
         self._spoiled = False
         self._fruitless_aborts = 0
         self._too_large: dict[str, Rejection] = {}
+        """For each topic, the smallest message that was too large since the last abort."""
+        self._too_large_before: dict[str, Rejection] = {}
         transactions.fence()
         found = transactions.read_marker(marker_topic)
         self._previous = found or Marker(marker_topic, 0, context.owner)
@@ -79,12 +81,18 @@ class TransactionalWriter(KafkaWriter):
         super()._add(batch)
 
     def _judge(self, rejection: Rejection) -> None:
-        self._needs_repair |= rejection.queued or rejection.error.code() in BYSTANDER
+        is_bystander = rejection.error.code() in BYSTANDER
+        self._needs_repair |= rejection.queued or is_bystander
+        if not is_bystander:
+            self._fruitless_aborts = 0
         super()._judge(rejection)
         self._spoiled |= self._needs_repair  # Every repair aborts.
 
+    def _send_again(self, rejection: Rejection) -> None:
+        self._spoiled = True  # Later messages may have overtaken it, and the log has their order.
+        super()._send_again(rejection)
+
     def _fail(self, rejection: Rejection) -> None:
-        self._fruitless_aborts = 0
         if rejection.queued and rejection.error.code() in TOO_LARGE:
             smallest = self._too_large.setdefault(rejection.topic, rejection)
             if rejection.size_bytes < smallest.size_bytes:
@@ -98,12 +106,21 @@ class TransactionalWriter(KafkaWriter):
         if self._sender.in_flight:
             self._sender.purge()  # librdkafka holds its retries back until the abort.
             return False
-        self._fail_what_is_no_smaller()
+        if self._too_large:
+            self._fail_what_is_no_smaller()
         return True
 
     def _fail_what_is_no_smaller(self) -> None:
-        """Spare an abort for each oversize record. The next round sends the smallest first."""
-        known = {} if self._sender.compresses else dict(self._too_large)
+        """Spare an abort for each oversize record. The next round sends the smallest first.
+
+        A record is failed unsent only if two rounds have refused one that was no larger.
+        """
+        latest, before = dict(self._too_large), self._too_large_before
+        known = {
+            topic: max(latest[topic], before[topic], key=lambda r: r.size_bytes)
+            for topic in latest.keys() & before.keys()
+            if not self._sender.compresses
+        }
         suspects, self._bystanders = sorted(self._bystanders, key=lambda r: r.size_bytes), []
         for suspect in suspects:
             precedent = known.get(suspect.topic)
@@ -111,13 +128,13 @@ class TransactionalWriter(KafkaWriter):
                 self._fail(Rejection(suspect.batch, suspect.position, precedent.error, queued=True))
             else:
                 self._bystanders.append(suspect)
-        self._too_large.clear()
+        self._too_large, self._too_large_before = {}, latest
 
-    def _repair(self) -> None:
+    def _reconnect(self) -> None:
         if self._bystanders and self._fruitless_aborts:
             self._transactions.check_denial()
-        self._fruitless_aborts += not self._sender.shrink_batches(self._bystanders)
-        if self._fruitless_aborts > MAX_FRUITLESS_ABORTS:
+        self._fruitless_aborts += 1
+        if self._bystanders and self._fruitless_aborts > MAX_FRUITLESS_ABORTS:
             reason = self._sender.connection.describe(self._bystanders[0].error)
             raise TransientError(f'transaction "{self._transactions.name}" keeps failing: {reason}')
         self._transactions.start_over()
@@ -126,7 +143,9 @@ class TransactionalWriter(KafkaWriter):
         if self._repairing:  # It can outlast the last pending record.
             self._repairing.result()
         self._repairing, self._needs_repair = None, False
-        self._too_large.clear()
+        self._too_large, self._too_large_before = {}, {}
+        # Left on, isolation would end in a repair, which would abort what `prepare` has promised.
+        self._sender.stop_isolating()
         self._transactions.start_over()
         while rejections := self._transactions.write(batches(self._log)):
             if not self._sender.shrink_batches(rejections):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,8 @@ from streamlet.connector import Receipt, blame_format, blame_function
 
 HeadersLike = Mapping[str, str | bytes | None] | Iterable[tuple[str, str | bytes | None]]
 Header = tuple[str, bytes | None]
+
+MAX_BATCH_BYTES = 4 * 2**20
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _BATCH_HEADER_BYTES = 61
@@ -48,6 +50,12 @@ class Batch:
     """The index of each message's record. Records that did not encode leave gaps."""
     failed: set[int] = field(default_factory=set)
     """The positions of the messages that were reported as failed."""
+    size_bytes: int = 0
+    """Of the values, keys and headers. A replayed log is not counted."""
+    settled: int = 0
+    """How many messages were reported as delivered or failed."""
+    first_failed_at: dict[int, float] = field(default_factory=dict)
+    """By position, for the messages that were sent again to see whether an error lasts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +66,17 @@ class Encoder:
     value: Callable[[Any], object] | None
     headers: Callable[[Any], HeadersLike | None] | None
 
-    def encode(self, records: Sequence[Any], receipt: Receipt) -> Batch:
-        """Encode a batch, and report each record that cannot be encoded."""
+    def encode(self, records: Sequence[Any], receipt: Receipt) -> Iterator[Batch]:
+        """Encode records as batches are asked for, and report each that cannot be encoded."""
+        start = 0
+        while start < len(records):
+            batch, start = self._encode_from(start, records, receipt)
+            yield batch
+
+    def _encode_from(
+        self, start: int, records: Sequence[Any], receipt: Receipt
+    ) -> tuple[Batch, int]:
+        """A batch that stops growing at `MAX_BATCH_BYTES`, and the index of the next record."""
         topic_of = None if isinstance(self.topic, str) else self.topic
         key_of, value_of, headers_of = self.key, self.value, self.headers
         encode = self.format.encode
@@ -70,7 +87,8 @@ class Encoder:
         skipped: set[int] = set()
         key = extras = None
         topic = str(self.topic)
-        for record in records:
+        size_bytes = 0
+        for record in records[start:] if start else records:
             blame = blame_function
             try:
                 if topic_of:
@@ -86,18 +104,32 @@ class Encoder:
                 if type(payload) is not bytes and value is not None:
                     payload = _as_bytes(payload, "a format's encode must return bytes")
             except Exception as error:
-                index = len(values) + len(skipped)
+                index = start + len(values) + len(skipped)
                 skipped.add(index)
                 receipt.failed(index, error, blame(error))
             else:
-                topics.append(topic)
                 values.append(payload)
-                keys.append(key)
-                headers.append(extras)
-        indexes: Sequence[int] = range(len(records))
+                if payload:
+                    size_bytes += len(payload)
+                if topic_of:
+                    topics.append(topic)
+                if key_of:
+                    keys.append(key)
+                    size_bytes += len(key or b"")
+                if headers_of:
+                    headers.append(extras)
+                    size_bytes += sum(len(name) + len(text or b"") for name, text in extras or ())
+                if size_bytes >= MAX_BATCH_BYTES:
+                    break
+        count = len(values)
+        messages = Messages(
+            topics or [topic] * count, values, keys or [None] * count, headers or [None] * count
+        )
+        end = start + count + len(skipped)
+        indexes: Sequence[int] = range(start, end)
         if skipped:
             indexes = [index for index in indexes if index not in skipped]
-        return Batch(Messages(topics, values, keys, headers), receipt, indexes)
+        return Batch(messages, receipt, indexes, size_bytes=size_bytes), end
 
 
 def checked_topic(name: object) -> str:

@@ -1,13 +1,16 @@
 """How a restore finishes the transactions of the run before."""
 
 import contextlib
+import time
 
 from streamlet import Cause, TransientError
 from streamlet.connector import ConnectorError, Recovery
 from streamlet_kafka._client import Cluster, log
 from streamlet_kafka._epoch import Epoch, batches
-from streamlet_kafka._rejections import Rejection
+from streamlet_kafka._rejections import NO_TOPIC, Rejection
 from streamlet_kafka._transactions import Marker, Transactions
+
+CONFIRM_AFTER_S = 1.0
 
 
 def recover(cluster: Cluster, recovery: Recovery) -> None:
@@ -20,11 +23,22 @@ def recover(cluster: Cluster, recovery: Recovery) -> None:
             transactions.sender.connection.reach()
             transactions.fence()
         for worker, epoch in epochs.items():
-            while not _finish(writers[worker], epoch, recovery):
-                writers[worker].start_over()
+            try:
+                _finish(writers[worker], epoch, recovery)
+                continue
+            except ConnectorError:
+                time.sleep(CONFIRM_AFTER_S)
+            # That error would end the job, so it has to come twice, from separate clients.
+            writers[worker].start_over()
+            _finish(writers[worker], epoch, recovery)
 
 
-def _finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> bool:
+def _finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> None:
+    while not _try_to_finish(transactions, epoch, recovery):
+        transactions.start_over()
+
+
+def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> bool:
     """See the epoch committed. False if that needs another try, with smaller batches."""
     if epoch.writer != transactions.name:
         if recovery.committed:
@@ -83,5 +97,7 @@ def _explain_rejections(
         f"which the checkpoint keeps: {transactions.sender.connection.describe(culprit.error)}"
         f"{culprit.advice()}"
     )
-    transient = culprit.cause(topic_per_record=False) is Cause.TRANSIENT
+    # A restart shows whether a topic stays missing, which the producer waited only briefly to see.
+    transient = culprit.error.code() in NO_TOPIC
+    transient |= culprit.cause(topic_per_record=False) is Cause.TRANSIENT
     return TransientError(text) if transient else ConnectorError(text)

@@ -8,7 +8,6 @@ from streamlet import Cause
 from streamlet_kafka._messages import Batch
 
 TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
-INVALID = {KafkaError.INVALID_RECORD, KafkaError.INVALID_TIMESTAMP}
 NO_TOPIC = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.TOPIC_EXCEPTION,
@@ -18,11 +17,24 @@ NO_TOPIC = {
 DENIED = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED}
 UNSUPPORTED = {
     KafkaError.INVALID_REQUIRED_ACKS,
-    KafkaError.POLICY_VIOLATION,
     KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
     KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
     KafkaError._UNSUPPORTED_FEATURE,
 }
+MAY_PASS = (
+    DENIED
+    | UNSUPPORTED
+    | {
+        KafkaError.INVALID_TIMESTAMP,
+        KafkaError.POLICY_VIOLATION,
+        KafkaError.TOPIC_EXCEPTION,
+    }
+)
+"""Errors that librdkafka takes as final, though one broker may give them for only a moment.
+
+Event Hubs throttles with POLICY_VIOLATION. A message gets its timestamp as it is sent, so one that
+waited out an outage can be too old for the topic, and is not when it is sent again.
+"""
 BYSTANDER = {
     KafkaError._INVALID_DIFFERENT_RECORD,
     KafkaError._PURGE_QUEUE,
@@ -54,6 +66,8 @@ class Rejection:
     error: KafkaError
     queued: bool
     """The error came in a delivery report. Otherwise the client refused the message at once."""
+    singled_out: bool = False
+    """The broker blamed this message, and not every message in its batch."""
 
     @property
     def topic(self) -> str:
@@ -65,7 +79,9 @@ class Rejection:
 
     def cause(self, *, topic_per_record: bool) -> Cause:
         code = self.error.code()
-        if code in TOO_LARGE or code in INVALID or (code in NO_TOPIC and topic_per_record):
+        if code in TOO_LARGE or code == KafkaError.INVALID_RECORD:
+            return Cause.RECORD
+        if code in NO_TOPIC and topic_per_record:
             return Cause.RECORD
         if code in NO_TOPIC or code in DENIED or code in UNSUPPORTED:
             return Cause.DESTINATION
@@ -80,6 +96,10 @@ class Rejection:
             return f"; it takes {self.size_bytes:,} bytes, so shrink it or raise {limit}"
         if code == KafkaError.INVALID_RECORD and self.batch.messages.keys[self.position] is None:
             return "; a compacted topic needs a key"
+        if code == KafkaError.INVALID_TIMESTAMP:
+            return "; check this machine's clock, and the topic's message.timestamp settings"
+        if code == KafkaError.POLICY_VIOLATION:
+            return "; the service may be throttling the job, so check its quota"
         if code in NO_TOPIC:
             return "; create the topic"
         if code in DENIED:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from types import MethodType
 from typing import Any
 
@@ -12,7 +13,11 @@ from streamlet import TransientError
 from streamlet_kafka._client import Cluster, Connection, log
 from streamlet_kafka._messages import Batch
 from streamlet_kafka._rejections import DENIED, TOO_LARGE, Rejection
+from streamlet_kafka._statistics import INTERVAL_MS, Statistics
 
+SOCKET_TIMEOUT_MS = 30_000
+"""A broker that is frozen keeps its connections open, so only a timeout makes a client move on."""
+PROPAGATION = "topic.metadata.propagation.max.ms"
 DEFAULTS = {
     # Together these leave outages to librdkafka, which then keeps each partition's order.
     "enable.idempotence": True,
@@ -20,12 +25,17 @@ DEFAULTS = {
     "partitioner": "murmur2_random",  # Java's choice of partition for a key.
     "queue.buffering.max.kbytes": 64 * 1024,
     "batch.size": 1_000_000,
+    "socket.timeout.ms": SOCKET_TIMEOUT_MS,
+    "statistics.interval.ms": INTERVAL_MS,
 }
+MAX_CLIENT_PROPAGATION_MS = 3000
+ISOLATION_FACTOR = 8
 MAX_RUN = 1024
 MAX_SPARE_CALLBACKS = 50_000
 QUEUE_TOO_SMALL = KafkaError(
     KafkaError.MSG_SIZE_TOO_LARGE, "Message is larger than queue.buffering.max.kbytes"
 )
+LOG_WAS_CUT = "a broker may have lost records that it had acknowledged, as in an unclean election"
 
 Callback = Callable[[KafkaError | None, Message], None]
 
@@ -47,9 +57,9 @@ class _Flight:
         self.delivered = 0
 
         # It only takes note: a call into the producer from here would abort the process.
-        def on_report(place: int, error: KafkaError | None, _: Message) -> None:
+        def on_report(place: int, error: KafkaError | None, message: Message) -> None:
             if error is not None:
-                failed.append((self, place, error))
+                failed.append((self, place, error, message.offset()))
             elif self.delivered:
                 self.delivered += 1
             else:
@@ -68,15 +78,39 @@ class _Flight:
         del self.callbacks, self.on_report
 
 
-_Failed = tuple[_Flight, int, KafkaError]
+_Failed = tuple[_Flight, int, KafkaError, int | None]
+
+
+def _singled_out(reports: list[_Failed]) -> list[bool]:
+    """For each report, whether its batch also had a message that the broker did not blame.
+
+    A failed batch's reports come together, and their offsets count up from None, which is -1.
+    """
+    offsets = (-1 if offset is None else offset for *_, offset in reports)
+    marks: list[bool] = []
+    for _, places in groupby(enumerate(offsets), lambda pair: pair[1] - pair[0]):
+        codes = [reports[place][2].code() for place, _ in places]
+        marks += [KafkaError._INVALID_DIFFERENT_RECORD in codes] * len(codes)
+    return marks
 
 
 class Sender:
     """It serves one thread at a time, except that `close` may come from any."""
 
-    def __init__(self, cluster: Cluster, fixed: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        *,
+        defaults: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+    ) -> None:
         self._cluster = cluster
-        self._fixed = dict(fixed or {})
+        self._defaults = {**DEFAULTS, **(defaults or {})}
+        # librdkafka times this from when a topic last changed, not from when it went missing. So
+        # it gets only a short wait, and `MissingTopics` does the real one.
+        propagation_ms = int(cluster.config.get(PROPAGATION, 30_000))
+        self.propagation_s = propagation_ms / 1000
+        self._fixed = {PROPAGATION: min(propagation_ms, MAX_CLIENT_PROPAGATION_MS), **(fixed or {})}
         self._waiting: deque[tuple[Batch, range]] = deque()
         self._landing: list[_Flight] = []
         self._failed: list[_Failed] = []
@@ -87,7 +121,12 @@ class Sender:
         self._closed = False
         self.in_flight = 0
         self.reports = 0
-        self.reconnect()
+        self.has_delivered = False
+        self.held_bytes = 0
+        """The size of the batches that were added and still have a message to settle."""
+        self.denial: KafkaError | None = None
+        """Set when the producer has died because its user may write nowhere."""
+        self.connection = self._connect()
         self._batch_bytes = int(cluster.config.get("batch.size", DEFAULTS["batch.size"]))
         self.compresses = any(
             name.endswith(("compression.type", "compression.codec")) and value != "none"
@@ -95,15 +134,13 @@ class Sender:
         )
 
     @property
-    def connection(self) -> Connection[Producer]:
-        connection = self._connection
-        if connection is None or self._closed:
-            raise TransientError("the Kafka writer was closed")
-        return connection
-
-    @property
     def backlog(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def is_isolating(self) -> bool:
+        """Whether batches are kept short for now, to find a record that the broker did not name."""
+        return "batch.num.messages" in self._fixed
 
     def oldest_topic(self) -> str:
         """The topic that the oldest run in flight begins with."""
@@ -112,11 +149,10 @@ class Sender:
 
     def reconnect(self) -> None:
         """Replace the producer, which must have nothing in flight."""
-        self._connection: Connection[Producer] | None = Connection(
-            self._cluster, Producer, defaults=DEFAULTS, fixed=self._fixed
-        )
-        self.denial: KafkaError | None = None
-        """Set when the producer has died because its user may write nowhere."""
+        old, self.connection = self.connection, self._connect()
+        old.close()
+        if self._closed:  # Another thread closed the old one while the new one was being made.
+            self.connection.close()
 
     def shared_a_large_batch(self, rejection: Rejection) -> bool:
         """Whether a broker's size error, which fails a whole batch, may be another's fault.
@@ -136,7 +172,23 @@ class Sender:
             log.info("Kafka refused a batch as too large: batch.size is now %d", self._batch_bytes)
         return shared_bytes > 0
 
+    def shared_an_invalid_batch(self, rejection: Rejection) -> bool:
+        """Whether INVALID_RECORD may be another's fault. Redpanda gives it to a whole batch."""
+        invalid = rejection.error.code() == KafkaError.INVALID_RECORD
+        return invalid and not rejection.singled_out and self._batch_messages() > 1
+
+    def isolate(self, rejections: Iterable[Rejection]) -> None:
+        """If any of these shared an invalid batch, the next producer's batches are shorter."""
+        if suspects := sum(map(self.shared_an_invalid_batch, rejections)):
+            longest = min(suspects, self._batch_messages())
+            self._fixed["batch.num.messages"] = max(1, longest // ISOLATION_FACTOR)
+
+    def stop_isolating(self) -> None:
+        """The next producer's batches are of the usual length."""
+        self._fixed.pop("batch.num.messages", None)
+
     def add(self, batch: Batch) -> None:
+        self.held_bytes += batch.size_bytes
         positions = range(len(batch.messages.values))
         for first in positions[::MAX_RUN]:
             self._waiting.append((batch, positions[first : first + MAX_RUN]))
@@ -145,6 +197,12 @@ class Sender:
         for rejection in reversed(rejected):
             position = rejection.position
             self._waiting.appendleft((rejection.batch, range(position, position + 1)))
+
+    def settle(self, batch: Batch, count: int) -> None:
+        """`count` more of its messages were delivered, or went to the handler."""
+        batch.settled += count
+        if batch.settled == len(batch.messages.values):
+            self.held_bytes -= batch.size_bytes
 
     def discard_backlog(self) -> None:
         self._waiting.clear()
@@ -165,25 +223,30 @@ class Sender:
 
     def poll(self, *, hurry_s: float = 0) -> list[Rejection]:
         """Report what was delivered, and return what was not. `hurry_s` cuts lingering short."""
-        client = self.connection.client
         try:
-            client.flush(hurry_s) if hurry_s else client.poll(0)
+            self.connection.client.flush(hurry_s) if hurry_s else self.connection.client.poll(0)
         except KafkaException as fatal:
             if fatal.args[0].code() not in DENIED:
                 reason = self.connection.describe(fatal)
+                if fatal.args[0].code() == KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER:
+                    reason = f"{LOG_WAS_CUT}: {reason}"
                 raise TransientError(f"the Kafka producer cannot go on: {reason}") from None
             self.denial = fatal.args[0]
         rejections, self._refused = self._refused, []
-        for flight, place, error in self._failed:
-            rejections.append(Rejection(flight.batch, flight.first + place, error, queued=True))
+        for report, singled_out in zip(self._failed, _singled_out(self._failed), strict=True):
+            flight, place, error, _ = report
+            batch, position = flight.batch, flight.first + place
+            rejections.append(Rejection(batch, position, error, True, singled_out))
             self._land(flight, 1)
         self._failed.clear()
         if self._landing:
             self.connection.clear_error()
+            self.has_delivered = True
             for flight in self._landing:
                 count, flight.delivered = flight.delivered, 0
                 if receipt := flight.batch.receipt:
                     receipt.delivered(count)
+                self.settle(flight.batch, count)
                 self._land(flight, count)
             self._landing.clear()
         return rejections
@@ -195,11 +258,19 @@ class Sender:
     def close(self) -> None:
         """Let go of the producer. Its own `close` would wait without limit for a dead broker."""
         self._closed = True
-        connection, self._connection = self._connection, None
-        if connection:
-            with contextlib.suppress(KafkaException):
-                connection.client.purge()
-                connection.client.poll(0)  # An unserved report would hold its batch for ever.
+        connection = self.connection
+        with contextlib.closing(connection), contextlib.suppress(KafkaException, TransientError):
+            connection.client.purge()
+            connection.client.poll(0)  # An unserved report would hold its batch for ever.
+
+    def _connect(self) -> Connection[Producer]:
+        self.denial = None
+        self.statistics = Statistics(self._cluster.config.get("stats_cb"))
+        fixed = {**self._fixed, "stats_cb": self.statistics}
+        return Connection(self._cluster, Producer, defaults=self._defaults, fixed=fixed)
+
+    def _batch_messages(self) -> int:
+        return int({**self._cluster.config, **self._fixed}.get("batch.num.messages", 10_000))
 
     def _produce(self, batch: Batch, positions: range) -> tuple[int, KafkaError | None]:
         """Queue messages up to the first that is refused, or for which there is no room."""

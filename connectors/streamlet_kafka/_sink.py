@@ -8,19 +8,18 @@ from typing import Any, Literal
 from typing_extensions import TypeVar
 
 from streamlet import Format, InvalidJob, Json, TransientError
-from streamlet.connector import ConnectorError, Recovery, Sink, SinkContext, Writer, check_format
+from streamlet.connector import Recovery, Sink, SinkContext, Writer, check_format
 from streamlet_kafka._client import Cluster, in_sandbox, log
 from streamlet_kafka._exactly_once import TransactionalWriter
 from streamlet_kafka._messages import Encoder, HeadersLike, checked_topic
 from streamlet_kafka._recovery import recover
 from streamlet_kafka._rejections import NO_TOPIC
 from streamlet_kafka._sender import Sender
-from streamlet_kafka._transactions import Transactions
+from streamlet_kafka._transactions import TOPIC_WAIT_S, Transactions
 from streamlet_kafka._writer import KafkaWriter
 
 T = TypeVar("T", contravariant=True, default=Any)
 
-TOPIC_WAIT_S = 3.0
 UNTYPED_JSON = Json()
 
 _NO_ACKS = "the broker would confirm nothing, so records could be lost"
@@ -116,7 +115,8 @@ def _await_topic(sender: Sender, topic: str) -> None:
     deadline = time.monotonic() + TOPIC_WAIT_S
     while error and error.code() in NO_TOPIC:
         if time.monotonic() > deadline:
-            raise ConnectorError(
+            # This ends a job that never ran. For any other, a restart shows whether it lasts.
+            raise TransientError(
                 f'Kafka at {connection.servers} has no topic "{topic}": '
                 "create it, or correct the name"
             )

@@ -35,14 +35,15 @@ class StallWatch:
     def explain(self) -> str | None:
         connection = self._sender.connection
         error = connection.last_error
-        return self._finding or (connection.describe(error) if error else None)
+        finding = self._finding or (connection.describe(error) if error else None)
+        return "; ".join(filter(None, [self._sender.statistics.silent_brokers(), finding])) or None
 
     def _examine(self, topic: str) -> None:
         connection = self._sender.connection
         try:
             found = connection.client.list_topics(topic, LOOK_EVERY_S).topics[topic]
         except KafkaException:
-            self._finding = None if connection.last_error else "no broker is answering"
+            self._finding = None  # The question went to one broker, and says nothing of the rest.
             return
         findings = [connection.describe(found.error)] if found.error else []
         for number, partition in sorted(found.partitions.items()):

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 import msgspec
@@ -15,13 +15,14 @@ from streamlet.connector import ConnectorError, SinkContext
 from streamlet_kafka._client import Cluster, Connection, log
 from streamlet_kafka._messages import Batch
 from streamlet_kafka._rejections import BYSTANDER, DENIED, NO_TOPIC, Rejection
-from streamlet_kafka._sender import Sender
+from streamlet_kafka._sender import SOCKET_TIMEOUT_MS, Sender
 
 R = TypeVar("R")
 
 BROKER_CAP_S = 15 * 60
 """The default of a broker's transaction.max.timeout.ms."""
 SLACK_S = 10.0
+TOPIC_WAIT_S = 3.0
 SLICE_S = 1.0
 """The timeout of one call, and so how soon `close` is noticed."""
 
@@ -62,10 +63,14 @@ class Transactions:
         timeout_ms = cluster.config.get("transaction.timeout.ms") or round(
             min(needed_s, BROKER_CAP_S) * 1000
         )
-        self.sender = Sender(
-            cluster, {"transactional.id": self.name, "transaction.timeout.ms": timeout_ms}
-        )
         self.timeout_s = int(timeout_ms) / 1000
+        defaults = {
+            # librdkafka refuses one that is longer than the transaction's.
+            "socket.timeout.ms": min(SOCKET_TIMEOUT_MS, int(timeout_ms)),
+            "connections.max.idle.ms": SOCKET_TIMEOUT_MS,  # See `_mark`.
+        }
+        fixed = {"transactional.id": self.name, "transaction.timeout.ms": timeout_ms}
+        self.sender = Sender(cluster, defaults=defaults, fixed=fixed)
         self._cluster = cluster
         self._patience_s = max(context.checkpoint_timeout_s, SLACK_S)
         self._group = b""
@@ -87,11 +92,14 @@ class Transactions:
             self.sender.connection.client.begin_transaction()  # Refused, with the reason.
         except KafkaException as refusal:
             if refusal.args[0].code() in _ACL_ERRORS:
-                raise self._explain("write in", refusal.args[0]) from None
+                # If the writer has worked, a restart shows whether the denial lasts.
+                kind = TransientError if self.sender.has_delivered else ConnectorError
+                raise kind(str(self._explain("write in", refusal.args[0]))) from None
 
     def read_marker(self, topic: str) -> Marker | None:
         fixed = {"group.id": self.name, "isolation.level": "read_committed"}
-        consumer = Connection(self._cluster, Consumer, fixed=fixed).client
+        connection = Connection(self._cluster, Consumer, fixed=fixed)
+        consumer, deadline = connection.client, time.monotonic() + TOPIC_WAIT_S
 
         def fetch() -> TopicPartition:
             # Unchecked, a denied group looks like an outage, and a denied topic like no marker.
@@ -102,9 +110,13 @@ class Transactions:
                 raise KafkaException(found.error)
             return found
 
-        with contextlib.closing(consumer):
+        with contextlib.closing(connection):
             self._group = consumer.consumer_group_metadata()
-            found = self._ask("read the marker of", fetch)
+            # A topic that is unknown has no marker, but only if it stays unknown.
+            while (found := self._ask("read the marker of", fetch)).error:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.1)
         return Marker(topic, found.offset, found.metadata or "") if found.offset >= 0 else None
 
     def write(self, batches: Iterable[Batch]) -> list[Rejection]:
@@ -121,7 +133,8 @@ class Transactions:
                 return sorted(rejections, key=lambda rejection: rejection.error.code() in BYSTANDER)
             sender.purge() if rejections else sender.send()
             if time.monotonic() > deadline:
-                raise TransientError(f'Kafka did not take transaction "{self.name}" in time')
+                why = sender.statistics.silent_brokers() or "it took too long"
+                raise TransientError(f'could not write transaction "{self.name}": {why}')
 
     def commit(self, marker: Marker) -> None:
         """Commit with `marker` and begin again. `read_marker` must have been called before."""
@@ -131,6 +144,11 @@ class Transactions:
 
     def close(self) -> None:
         """Abort if that is quick, since an open transaction holds up every reader behind it."""
+        # The caller may be handling an exception. If confluent-kafka raised another on this thread,
+        # it would keep the first for ever, with its frames and whatever log they refer to.
+        _call_on_a_thread(self._abort_and_close).result()
+
+    def _abort_and_close(self) -> None:
         if self._busy.acquire(blocking=False):
             with contextlib.suppress(KafkaException, TransientError):
                 self.sender.connection.client.abort_transaction(SLICE_S)
@@ -140,23 +158,26 @@ class Transactions:
     def _mark(self, marker: Marker) -> None:
         """This call ignores its timeout, and can hang once the group's broker has restarted.
 
-        See https://github.com/confluentinc/librdkafka/issues/5511. A restore then commits.
+        See https://github.com/confluentinc/librdkafka/issues/5511. A restore then commits. The hung
+        call keeps its thread and the producer until any connection changes state, which
+        `connections.max.idle.ms` brings about.
         """
-        client, outcome = self.sender.connection.client, Future[None]()
         offsets = [TopicPartition(marker.topic, 0, marker.checkpoint, marker.owner)]
+        outcome = _call_on_a_thread(
+            lambda: self.sender.connection.client.send_offsets_to_transaction(
+                offsets, self._group, SLICE_S
+            )
+        )
+        if not wait([outcome], SLACK_S).done:
+            self._serve_callbacks()
+            why = self.sender.statistics.silent_brokers() or "its broker is not answering"
+            raise TransientError(f'could not set the marker of group "{self.name}": {why}')
+        outcome.result()
 
-        def send() -> None:
-            try:
-                client.send_offsets_to_transaction(offsets, self._group, SLICE_S)
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=send, name="streamlet-kafka-marker", daemon=True).start()
-        try:
-            outcome.result(SLACK_S)
-        except TimeoutError:
-            raise TransientError(f'the broker of group "{self.name}" is not answering') from None
+    def _serve_callbacks(self) -> None:
+        """Take in errors and statistics. The next request raises a fatal error again."""
+        with contextlib.suppress(KafkaException):
+            self.sender.connection.client.poll(0)
 
     def _begin(self) -> None:
         self._ask("begin", lambda: self.sender.connection.client.begin_transaction())
@@ -170,6 +191,7 @@ class Transactions:
                     return request()
             except KafkaException as exception:
                 error: KafkaError = exception.args[0]
+            self._serve_callbacks()
             final = error.fatal() or error.txn_requires_abort()
             unknown = not final and (error.retriable() or error.code() in _NO_ANSWER)
             waited_s = time.monotonic() - asked_at
@@ -185,7 +207,8 @@ class Transactions:
             f'could not {verb} transaction "{self.name}": {self.sender.connection.describe(error)}'
         )
         if error.code() in _ACL_ERRORS:
-            return ConnectorError(
+            # This ends a job that never ran. For any other, a restart shows whether it lasts.
+            return TransientError(
                 f"{what}; exactly-once needs Write on the topics and on transactional ids that "
                 f'begin "{self._prefix}", and Read on such groups and on the marker\'s topic'
             )
@@ -194,4 +217,19 @@ class Transactions:
                 f"{what}; set transaction.timeout.ms in KafkaSink's config to the broker's "
                 f"transaction.max.timeout.ms, which is below {self.timeout_s * 1000:.0f}"
             )
-        return TransientError(what)
+        silent = self.sender.statistics.silent_brokers()
+        return TransientError(f"{what}; {silent}" if silent else what)
+
+
+def _call_on_a_thread(function: Callable[[], R]) -> Future[R]:
+    """The thread is a daemon, so that a call that hangs does not keep the process from ending."""
+    outcome = Future[R]()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, name="streamlet-kafka-call", daemon=True).start()
+    return outcome

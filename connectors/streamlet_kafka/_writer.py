@@ -1,17 +1,24 @@
 """The at-least-once writer: each record is delivered, or reported with the right cause."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from streamlet import Cause
 from streamlet.connector import Receipt, SinkContext, Writer
 from streamlet_kafka._messages import Batch, Encoder
-from streamlet_kafka._rejections import BYSTANDER, KafkaDeliveryError, Rejection
+from streamlet_kafka._missing_topics import MissingTopics
+from streamlet_kafka._rejections import BYSTANDER, MAY_PASS, NO_TOPIC, KafkaDeliveryError, Rejection
 from streamlet_kafka._sender import Sender
 from streamlet_kafka._stall import StallWatch
 
 FLUSH_S = 0.001
+MAX_HELD_BYTES = 32 * 2**20
+"""With so much encoded and not settled, further records wait unencoded."""
+CONFIRM_S = 5.0
+"""How long an error that may pass must last before a writer that has worked reports it."""
+RESEND_PAUSE_S = 0.5
 
 
 class KafkaWriter(Writer[Any]):
@@ -25,12 +32,16 @@ class KafkaWriter(Writer[Any]):
         self._sender = sender
         self._context = context
         self._stall = StallWatch(sender, context)
+        self._missing_topics = MissingTopics(sender, context)
+        self._unencoded: deque[Iterator[Batch]] = deque()
         self._bystanders: list[Rejection] = []
+        self._repair_at = 0.0
         self._needs_repair = False
         self._repairing: Future[None] | None = None
 
     def write(self, records: Sequence[Any], receipt: Receipt) -> None:
-        self._add(self._encoder.encode(records, receipt))
+        self._unencoded.append(self._encoder.encode(records, receipt))
+        self._encode_what_fits()
         if not self._needs_repair:
             self._sender.send()
 
@@ -41,13 +52,24 @@ class KafkaWriter(Writer[Any]):
         self._advance(hurry_s=FLUSH_S)
 
     def full(self) -> bool:
-        return self._sender.backlog and not self._needs_repair
+        sender = self._sender
+        if self._unencoded or sender.held_bytes >= MAX_HELD_BYTES or sender.is_isolating:
+            return True
+        return sender.backlog and not self._needs_repair
 
     def explain(self) -> str | None:
-        return self._stall.explain()
+        return self._missing_topics.explain() or self._stall.explain()
 
     def close(self) -> None:
         self._sender.close()
+
+    def _encode_what_fits(self) -> None:
+        """A format can make large payloads of small records, so only encoding tells their size."""
+        while self._unencoded and self._sender.held_bytes < MAX_HELD_BYTES:
+            if batch := next(self._unencoded[0], None):
+                self._add(batch)
+            else:
+                self._unencoded.popleft()
 
     def _add(self, batch: Batch) -> None:
         self._sender.add(batch)
@@ -60,31 +82,58 @@ class KafkaWriter(Writer[Any]):
             self._repairing, self._needs_repair = None, False
         for rejection in self._sender.poll(hurry_s=hurry_s):
             self._judge(rejection)
+        found, missing = self._missing_topics.poll()
+        for rejection in found:
+            self._send_again(rejection)
+        for rejection in missing:
+            self._fail(rejection)
         self._stall.poll()
+        self._encode_what_fits()
+        sender = self._sender
+        if sender.is_isolating and not (sender.in_flight or sender.backlog or self._bystanders):
+            sender.stop_isolating()
+            self._needs_repair = True
         if not self._needs_repair:
-            self._sender.add_first(self._bystanders)
+            sender.add_first(self._bystanders)
             self._bystanders.clear()
-            self._sender.send()
-        elif self._ready_to_repair():
+            sender.send()
+        elif self._ready_to_repair() and self._context.now() >= self._repair_at:
             self._repairing = self._context.call(self._repair)
 
     def _judge(self, rejection: Rejection) -> None:
         if self._sender.denial:
             self._needs_repair = True  # A retry gets a new producer, as the ACL may have come.
             rejection.error = self._sender.denial
-        if self._sender.shared_a_large_batch(rejection):
+        sender, code = self._sender, rejection.error.code()
+        if code in BYSTANDER:
+            self._send_again(rejection)
+        elif sender.shared_a_large_batch(rejection) or sender.shared_an_invalid_batch(rejection):
             self._needs_repair = True
-            self._bystanders.append(rejection)
-        elif rejection.error.code() in BYSTANDER:
-            self._bystanders.append(rejection)
+            self._send_again(rejection)
+        elif code in MAY_PASS and not self._has_lasted(rejection):
+            # It takes a new producer, as librdkafka remembers that a topic was denied.
+            self._needs_repair, self._repair_at = True, self._context.now() + RESEND_PAUSE_S
+            self._send_again(rejection)
+        elif code in NO_TOPIC and code not in MAY_PASS:
+            self._missing_topics.hold(rejection)
         else:
             self._fail(rejection)
+
+    def _has_lasted(self, rejection: Rejection) -> bool:
+        """A writer that has never delivered is likely set up wrongly, so it tries just twice."""
+        now = self._context.now()
+        since = rejection.batch.first_failed_at.setdefault(rejection.position, now)
+        return now - since >= (CONFIRM_S if self._sender.has_delivered else RESEND_PAUSE_S)
+
+    def _send_again(self, rejection: Rejection) -> None:
+        self._bystanders.append(rejection)
 
     def _fail(self, rejection: Rejection) -> None:
         batch, reason = rejection.batch, self._sender.connection.describe(rejection.error)
         text = f'topic "{rejection.topic}" did not take the record: {reason}{rejection.advice()}'
         cause = rejection.cause(topic_per_record=callable(self._encoder.topic))
         batch.failed.add(rejection.position)
+        self._sender.settle(batch, 1)
         assert batch.receipt
         batch.receipt.failed(
             batch.indexes[rejection.position],
@@ -102,4 +151,8 @@ class KafkaWriter(Writer[Any]):
     def _repair(self) -> None:
         """Runs on an I/O thread, while nothing is sent."""
         self._sender.shrink_batches(self._bystanders)
+        self._sender.isolate(self._bystanders)
+        self._reconnect()
+
+    def _reconnect(self) -> None:
         self._sender.reconnect()

@@ -17,7 +17,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.sprung = threading.Event()
         self._lock = threading.Lock()
         self._awaited = []
-        self.answers = {}
+        self.interceptors = {}
         self.clients = set()
 
     def __enter__(self):
@@ -39,7 +39,18 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def answer(self, kind, function):
         """Let `function(request)` give the body of the answer, or None to ask the broker."""
-        self.answers[kind] = function
+
+        def respond(request, ask_broker):
+            if (body := function(request)) is None:
+                return ask_broker(request)
+            correlation_id = request[8:12]
+            return (4 + len(body)).to_bytes(4) + correlation_id + body
+
+        self.intercept(kind, respond)
+
+    def intercept(self, kind, function):
+        """Let `function(request, ask_broker)` give the whole answer."""
+        self.interceptors[kind] = function
 
     def hang_up(self):
         for client in list(self.clients):
@@ -71,17 +82,19 @@ class _Conversation(socketserver.BaseRequestHandler):
             contextlib.suppress(OSError),
             socket.create_connection(("127.0.0.1", relay.broker_port)) as broker,
         ):
+
+            def ask_broker(request):
+                broker.sendall(request)
+                return _read_frame(broker)
+
             while True:
                 request = _read_frame(client)
-                own = relay.answers.get(int.from_bytes(request[4:6]))
-                if own and (body := own(request)) is not None:
-                    correlation_id = request[8:12]
-                    client.sendall((4 + len(body)).to_bytes(4) + correlation_id + body)
+                if interceptor := relay.interceptors.get(int.from_bytes(request[4:6])):
+                    client.sendall(interceptor(request, ask_broker))
                     continue
                 trapped = relay.is_trapped(request)
                 if not trapped or relay.answered:
-                    broker.sendall(request)
-                    answer = _read_frame(broker)
+                    answer = ask_broker(request)
                 if trapped:
                     return relay.spring()
                 client.sendall(answer)

@@ -1,8 +1,10 @@
 """Sources, handlers and checks for the sink's tests. Job files import them too."""
 
+import contextlib
 import json
 import random
 import time
+from pathlib import Path
 
 from streamlet import Drop, Job, Json
 from streamlet.connector import Chunk, Source, Split, SplitReader
@@ -73,6 +75,15 @@ def values(messages):
 
 def values_in(server, topic):
     return values(read_topic(server.bootstrap_servers, topic))
+
+
+def kafka_clients(pid="self"):
+    """The main thread of each librdkafka client. Its other threads and descriptors end first."""
+    names = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            names[task.name] = (task / "comm").read_text()
+    return {number for number, name in names.items() if name.startswith("rdk:main")}
 
 
 def kill_at_random(broker, topic, start, times):

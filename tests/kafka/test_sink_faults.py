@@ -135,11 +135,20 @@ def test_a_stall_with_no_sign_points_to_the_replicas(mock, sink, tmp_path):
         copy_job([0], sink()).run(checkpoints=tmp_path, **IMPATIENT)
 
 
+def test_a_stall_names_the_broker_that_does_not_answer(mock, sink, tmp_path):
+    def freeze():
+        mock.set_delay(60)
+
+    job = copy_job([0], sink(config={"statistics.interval.ms": 200}), each=at(0, freeze))
+    with pytest.raises(JobFailed, match=f"no answer from broker 1 at {mock.bootstrap_servers}"):
+        job.run(checkpoints=tmp_path, **IMPATIENT)
+
+
 def test_a_dead_producer_restarts_the_job(mock, sink, tmp_path, caplog):
     mock.fail_next(Request.PRODUCE, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
     handler = Handler()
     copy_job([0, 1], sink(), on_failure=handler).run(checkpoints=tmp_path)
-    assert "the Kafka producer cannot go on" in caplog.text
+    assert "producer cannot go on: a broker may have lost records" in caplog.text
     assert (values_in(mock, "out"), handler.failures) == ([0, 1], [])
 
 

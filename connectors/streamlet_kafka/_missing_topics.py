@@ -1,0 +1,87 @@
+"""Whether a topic is really missing. A broker that has just restarted can deny knowing it."""
+
+from concurrent.futures import Future
+from functools import partial
+
+from confluent_kafka import KafkaException
+
+from streamlet import TransientError
+from streamlet.connector import SinkContext
+from streamlet_kafka._rejections import NO_TOPIC, Rejection
+from streamlet_kafka._sender import Sender
+
+LOOK_EVERY_S = 0.25
+LOOK_TIMEOUT_S = 5.0
+REMEMBER_S = 300.0
+"""A topic that was missing so recently, and still is, need not stay missing all over again."""
+
+
+class MissingTopics:
+    """Holds the messages that failed for want of a topic, and asks for its metadata meanwhile.
+
+    The writer calls `hold` for each such message, and `poll` each time that it is polled itself.
+    """
+
+    def __init__(self, sender: Sender, context: SinkContext) -> None:
+        self._sender = sender
+        self._context = context
+        self._held: list[Rejection] = []
+        self._missing: dict[str, tuple[float, float]] = {}
+        """When each topic was first and last found missing, with no other answer between."""
+        self._look: Future[dict[str, bool | None]] | None = None
+        self._covered = 0
+        """How many messages were held when the look began. Its answer is too old for the rest."""
+        self._next_look = 0.0
+
+    def hold(self, rejection: Rejection) -> None:
+        self._held.append(rejection)
+
+    def poll(self) -> tuple[list[Rejection], list[Rejection]]:
+        """The messages whose topic is there after all, and those whose topic stayed missing."""
+        if self._look and self._look.done():
+            exists, self._look = self._look.result(), None
+            return self._release(exists)
+        if self._held and not self._look and self._context.now() >= self._next_look:
+            self._covered = len(self._held)
+            topics = {rejection.topic for rejection in self._held}
+            self._look = self._context.call(partial(self._ask, topics))
+        return [], []
+
+    def explain(self) -> str | None:
+        if not self._held:
+            return None
+        return f'Kafka says that it has no topic "{self._held[0].topic}": waiting to see if it does'
+
+    def _ask(self, topics: set[str]) -> dict[str, bool | None]:
+        """Whether each topic exists, or None without an answer. It runs on an I/O thread.
+
+        The producer takes note of the answers too, and so stops refusing a topic that is back.
+        """
+        exists: dict[str, bool | None] = dict.fromkeys(topics)
+        try:
+            for topic in topics:
+                found = self._sender.connection.client.list_topics(topic, LOOK_TIMEOUT_S)
+                error = found.topics[topic].error
+                exists[topic] = not (error and error.code() in NO_TOPIC)
+        except TransientError:  # The producer was replaced, which says nothing about the brokers.
+            return {}
+        except KafkaException:
+            pass
+        return exists
+
+    def _release(self, exists: dict[str, bool | None]) -> tuple[list[Rejection], list[Rejection]]:
+        now = self._context.now()
+        self._next_look = now + LOOK_EVERY_S
+        self._missing = {t: seen for t, seen in self._missing.items() if now - seen[1] < REMEMBER_S}
+        gone = set()
+        for topic, answer in exists.items():
+            since, _ = self._missing.pop(topic, (now, now))
+            if answer is False:
+                self._missing[topic] = since, now
+                if now - since >= self._sender.propagation_s:
+                    gone.add(topic)
+        covered, later = self._held[: self._covered], self._held[self._covered :]
+        self._held = [r for r in covered if r.topic not in gone] + later
+        found = [r for r in self._held if exists.get(r.topic)]
+        self._held = [r for r in self._held if not exists.get(r.topic)]
+        return found, [r for r in covered if r.topic in gone]
