@@ -119,7 +119,6 @@ class Connection(Generic[ClientT]):
         own["logger"] = own["error_cb"] = self._heard
         if _logs_in_by_callback(settings):
             own["oauth_cb"] = self._heard.tokens = _Tokens(cluster, settings)
-        self._is_first_login = False
         try:
             self._client: ClientT | None = kind({**settings, **(fixed or {}), **own})
         except (KafkaException, TypeError, ValueError) as error:
@@ -158,12 +157,8 @@ class Connection(Generic[ClientT]):
             return self._heard.reword(f"{cause.str()} ({cause.name().lstrip('_')})")
         return self._heard.reword(str(cause))
 
-    def check_login(self) -> None:
-        """Raise if a broker has turned down the login that `reach` tried first.
-
-        librdkafka tries any later login again by itself, and `last_error` says why it waits.
-        """
-        error = self.last_error if self._is_first_login else None
+    def _check_login(self) -> None:
+        error = self.last_error
         # The same code reports a connection that broke during the login, as a "Local:" error.
         if error and error.code() == KafkaError._AUTHENTICATION and "Local:" not in error.str():
             raise self._cluster.first_refusal(
@@ -175,6 +170,7 @@ class Connection(Generic[ClientT]):
         """Wait for a broker to describe `topic`, or every topic. Call it before assigning any.
 
         The caller checks the topic's own `error`. No answer in 15 s is a `TransientError`.
+        A refused login raises at once, but only if none has worked: librdkafka tries it again.
         """
         deadline = time.monotonic() + REACH_TIMEOUT_S
         wait_s = 0.5
@@ -186,11 +182,10 @@ class Connection(Generic[ClientT]):
                     self._cluster.login_has_worked = True
                     return found
                 self.client.poll(0.01)
-                self._is_first_login = not self._cluster.login_has_worked
-                self.check_login()
+                if not self._cluster.login_has_worked:
+                    self._check_login()
                 wait_s *= 2
         finally:
-            self._is_first_login = False
             self._heard.ceiling = logging.WARNING
         reason = f": {self.describe(self.last_error)}" if self.last_error else ""
         raise TransientError(

@@ -52,6 +52,23 @@ def test_a_source_outlasts_a_refusal_of_a_login_that_has_worked(broker, relay, l
     assert REASON in run.stderr
 
 
+def test_a_source_that_connects_again_waits_out_a_refusal(broker, relay, login, tmp_path):
+    given, copied = broker.create_topic(partitions=1), broker.create_topic(partitions=1)
+    append(broker, given, [1], tmp_path / "first")
+    job = Job("copy")
+    job.source(
+        KafkaSource(
+            given, stop_at="latest", bootstrap_servers=relay.bootstrap_servers, config=PLAIN
+        ),
+        id="in",
+    ).sink(KafkaSink(copied, bootstrap_servers=broker.bootstrap_servers), id="out")
+    job.run(checkpoints=tmp_path / "second")
+
+    login.refusals = 12  # They outlast the first question to the broker, which waits for 0.5 s.
+    job.run(checkpoints=tmp_path / "third")
+    assert (login.refusals, values_in(broker, copied)) == (0, [1, 1])
+
+
 @pytest.mark.parametrize("guarantee", ["at-least-once", "exactly-once"])
 def test_a_sink_outlasts_a_refusal_at_a_restart(broker, relay, login, streamlet, guarantee):
     topic = broker.create_topic(partitions=1)

@@ -16,9 +16,9 @@ MUTATIONS = [
         "login-has-worked",
         "Only a connector's first login ends the job by being refused",
         "connectors/streamlet_kafka/_client.py",
-        "self.last_error if self._is_first_login else None",
-        "self.last_error",
-        _LOGIN + "test_a_source_outlasts_a_refusal_of_a_login_that_has_worked",
+        "if not self._cluster.login_has_worked:",
+        "if True:",
+        _LOGIN + "test_a_source_that_connects_again_waits_out_a_refusal",
     ),
     Mutation(
         "login-after-restart",
