@@ -8,7 +8,7 @@ import pytest
 from streamlet import JobFailed
 from streamlet_kafka import KafkaSink
 from streamlet_kafka._sandbox import Request
-from streamlet_kafka._transactions import SLICE_S
+from streamlet_kafka._sink.transactions import SLICE_S
 from tests.kafka.sink_counting import Interrupted, assert_exactly_once, committed, counting_job
 from tests.kafka.sink_support import copy_job
 

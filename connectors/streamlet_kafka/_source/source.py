@@ -10,7 +10,6 @@ from typing_extensions import TypeVar
 from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Listing, Source, Split, SplitReader, check_format
 from streamlet_kafka._client import Cluster
-from streamlet_kafka._messages import is_topic_name
 from streamlet_kafka._source.fetcher import Fetcher
 from streamlet_kafka._source.group import Group
 from streamlet_kafka._source.inbox import Inbox
@@ -18,6 +17,7 @@ from streamlet_kafka._source.listing import StartAt, list_splits
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.reader import NothingToRead, PartitionReader
 from streamlet_kafka._source.topics import Topics
+from streamlet_kafka._topic_names import is_topic_name
 
 T = TypeVar("T", default=Any)
 

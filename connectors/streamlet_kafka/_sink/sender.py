@@ -11,9 +11,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from streamlet import TransientError
 from streamlet_kafka._client import Cluster, Connection, log
-from streamlet_kafka._messages import Batch
-from streamlet_kafka._rejections import DENIED, TOO_LARGE, Rejection
-from streamlet_kafka._statistics import INTERVAL_MS, Statistics
+from streamlet_kafka._sink.messages import Batch
+from streamlet_kafka._sink.rejections import DENIED, TOO_LARGE, Rejection
+from streamlet_kafka._sink.statistics import INTERVAL_MS, Statistics
 
 SOCKET_TIMEOUT_MS = 30_000
 """A broker that is frozen keeps its connections open, so only a timeout makes a client move on."""

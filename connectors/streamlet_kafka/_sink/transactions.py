@@ -13,9 +13,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from streamlet import TransientError
 from streamlet.connector import ConnectorError, SinkContext
 from streamlet_kafka._client import Cluster, Connection, log
-from streamlet_kafka._messages import Batch
-from streamlet_kafka._rejections import BYSTANDER, DENIED, NO_TOPIC, Rejection
-from streamlet_kafka._sender import SOCKET_TIMEOUT_MS, Sender
+from streamlet_kafka._sink.messages import Batch
+from streamlet_kafka._sink.rejections import BYSTANDER, DENIED, NO_TOPIC, Rejection
+from streamlet_kafka._sink.sender import SOCKET_TIMEOUT_MS, Sender
 
 R = TypeVar("R")
 

@@ -7,8 +7,8 @@ from confluent_kafka import KafkaException
 
 from streamlet import TransientError
 from streamlet.connector import SinkContext
-from streamlet_kafka._rejections import NO_TOPIC, Rejection
-from streamlet_kafka._sender import Sender
+from streamlet_kafka._sink.rejections import NO_TOPIC, Rejection
+from streamlet_kafka._sink.sender import Sender
 
 LOOK_EVERY_S = 0.25
 LOOK_TIMEOUT_S = 5.0

@@ -6,9 +6,9 @@ import time
 from streamlet import Cause, TransientError
 from streamlet.connector import ConnectorError, Recovery
 from streamlet_kafka._client import Cluster, log
-from streamlet_kafka._epoch import Epoch, batches
-from streamlet_kafka._rejections import NO_TOPIC, Rejection
-from streamlet_kafka._transactions import Marker, Transactions
+from streamlet_kafka._sink.epoch import Epoch, batches
+from streamlet_kafka._sink.rejections import NO_TOPIC, Rejection
+from streamlet_kafka._sink.transactions import Marker, Transactions
 
 CONFIRM_AFTER_S = 1.0
 

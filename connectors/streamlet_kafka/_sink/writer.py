@@ -7,11 +7,17 @@ from typing import Any
 
 from streamlet import Cause
 from streamlet.connector import Receipt, SinkContext, Writer
-from streamlet_kafka._messages import Batch, Encoder
-from streamlet_kafka._missing_topics import MissingTopics
-from streamlet_kafka._rejections import BYSTANDER, MAY_PASS, NO_TOPIC, KafkaDeliveryError, Rejection
-from streamlet_kafka._sender import Sender
-from streamlet_kafka._stall import StallWatch
+from streamlet_kafka._sink.messages import Batch, Encoder
+from streamlet_kafka._sink.missing_topics import MissingTopics
+from streamlet_kafka._sink.rejections import (
+    BYSTANDER,
+    MAY_PASS,
+    NO_TOPIC,
+    KafkaDeliveryError,
+    Rejection,
+)
+from streamlet_kafka._sink.sender import Sender
+from streamlet_kafka._sink.stall import StallWatch
 
 FLUSH_S = 0.001
 MAX_HELD_BYTES = 32 * 2**20

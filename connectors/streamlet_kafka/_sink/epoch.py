@@ -6,8 +6,8 @@ from itertools import compress
 import msgspec
 
 from streamlet.connector import ConnectorError
-from streamlet_kafka._messages import Batch, Messages
-from streamlet_kafka._transactions import Marker
+from streamlet_kafka._sink.messages import Batch, Messages
+from streamlet_kafka._sink.transactions import Marker
 
 VERSION = 1
 

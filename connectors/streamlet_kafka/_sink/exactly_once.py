@@ -8,11 +8,11 @@ import msgspec
 
 from streamlet import TransientError
 from streamlet.connector import ConnectorError, SinkContext
-from streamlet_kafka._epoch import VERSION, Entry, Epoch, batches
-from streamlet_kafka._messages import Batch, Encoder
-from streamlet_kafka._rejections import BYSTANDER, TOO_LARGE, Rejection
-from streamlet_kafka._transactions import Marker, Transactions
-from streamlet_kafka._writer import KafkaWriter
+from streamlet_kafka._sink.epoch import VERSION, Entry, Epoch, batches
+from streamlet_kafka._sink.messages import Batch, Encoder
+from streamlet_kafka._sink.rejections import BYSTANDER, TOO_LARGE, Rejection
+from streamlet_kafka._sink.transactions import Marker, Transactions
+from streamlet_kafka._sink.writer import KafkaWriter
 
 CHECKPOINT_AT_BYTES = 32 * 2**20
 MAX_FRUITLESS_ABORTS = 10

@@ -10,13 +10,13 @@ from typing_extensions import TypeVar
 from streamlet import Format, InvalidJob, Json, TransientError
 from streamlet.connector import Recovery, Sink, SinkContext, Writer, check_format
 from streamlet_kafka._client import Cluster, in_sandbox, log
-from streamlet_kafka._exactly_once import TransactionalWriter
-from streamlet_kafka._messages import Encoder, HeadersLike, checked_topic
-from streamlet_kafka._recovery import recover
-from streamlet_kafka._rejections import NO_TOPIC
-from streamlet_kafka._sender import Sender
-from streamlet_kafka._transactions import TOPIC_WAIT_S, Transactions
-from streamlet_kafka._writer import KafkaWriter
+from streamlet_kafka._sink.exactly_once import TransactionalWriter
+from streamlet_kafka._sink.messages import Encoder, HeadersLike, checked_topic
+from streamlet_kafka._sink.recovery import recover
+from streamlet_kafka._sink.rejections import NO_TOPIC
+from streamlet_kafka._sink.sender import Sender
+from streamlet_kafka._sink.transactions import TOPIC_WAIT_S, Transactions
+from streamlet_kafka._sink.writer import KafkaWriter
 
 T = TypeVar("T", contravariant=True, default=Any)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaError, KafkaException
 
 from streamlet import Cause
-from streamlet_kafka._messages import Batch
+from streamlet_kafka._sink.messages import Batch
 
 TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 NO_TOPIC = {

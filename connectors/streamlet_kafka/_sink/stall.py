@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from confluent_kafka import KafkaException
 
 from streamlet.connector import SinkContext
-from streamlet_kafka._sender import Sender
+from streamlet_kafka._sink.sender import Sender
 
 LOOK_EVERY_S = 1.0
 NO_CLUE = "the brokers have not acknowledged them: check the topic's min.insync.replicas"

@@ -1,7 +1,5 @@
 """How a sink's records become Kafka messages."""
 
-import functools
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,13 +8,13 @@ import msgspec
 
 from streamlet import Format
 from streamlet.connector import Receipt, blame_format, blame_function
+from streamlet_kafka._topic_names import is_topic_name
 
 HeadersLike = Mapping[str, str | bytes | None] | Iterable[tuple[str, str | bytes | None]]
 Header = tuple[str, bytes | None]
 
 MAX_BATCH_BYTES = 4 * 2**20
 
-_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _BATCH_HEADER_BYTES = 61
 
 
@@ -138,11 +136,6 @@ def checked_topic(name: object) -> str:
             f"{name!r} is not a topic's name: use up to 249 letters, digits, '.', '_' and '-'"
         )
     return name
-
-
-@functools.lru_cache(maxsize=1024)
-def is_topic_name(name: str) -> bool:
-    return bool(_TOPIC_NAME.fullmatch(name))
 
 
 def _key_bytes(key: object) -> bytes | None:
