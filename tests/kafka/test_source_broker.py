@@ -1,6 +1,8 @@
 """KafkaSource where only a real broker will do: transactions, compaction, times and logins."""
 
+import math
 import random
+import signal
 import time
 from datetime import UTC, datetime
 
@@ -10,7 +12,8 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from streamlet import JobFailed
 from streamlet_kafka import KafkaSource
-from tests.kafka.reading import list_splits, opened, read_until, real, run
+from tests.kafka.reading import Retrying, list_splits, opened, read_until, real, run
+from tests.kafka.sink_login import PLAIN, REASON, Login
 from tests.support.scale import scaled
 from tests.support.waiting import wait_until
 
@@ -111,19 +114,74 @@ def test_a_new_partition_is_read_from_its_beginning(real, broker, run):
     assert run.seen == [1, 2]
 
 
-def test_a_topic_that_was_made_again_is_not_resumed_at_the_old_offset(real, broker, run):
-    topic = real.create()
-    real.write(topic, range(2))
-    run(real.source(topic))
+def make_again(real, topic, values):
+    broker = real.server
     broker.admin.delete_topics([topic])[topic].result()
     wait_until(lambda: topic not in broker.admin.list_topics(timeout=60).topics)
     broker.create_topic(topic, partitions=1)
     real.producer = Producer(real.settings)
-    real.write(topic, range(10, 14))
+    real.write(topic, values)
+
+
+def test_a_topic_that_was_made_again_is_not_resumed_at_the_old_offset(real, broker, run):
+    topic = real.create()
+    real.write(topic, range(2))
+    run(real.source(topic))
+    make_again(real, topic, range(10, 14))
 
     with pytest.raises(JobFailed, match=r"(?s)deleted and made again.*--allow-gap"):
         run(real.source(topic))
     assert run(real.source(topic), allow_gap=["in"]) == [10, 11, 12, 13]
+
+
+def test_a_topic_that_is_made_again_under_a_running_job_is_read_once(real, broker, streamlet):
+    topic, copy = real.create(), real.create()
+    real.write(topic, range(30))
+    job = streamlet.write(
+        f"""
+        from streamlet import Job
+        from streamlet_kafka import KafkaSink, KafkaSource
+
+        class Unwatched(KafkaSource):
+            list_every_s = 20
+
+        job = Job("copy")
+        sink = KafkaSink("{copy}", guarantee="exactly-once")
+        job.source(Unwatched("{topic}"), id="in").sink(sink, id="out")
+        """
+    )
+    submit = ("submit", job, "--checkpoint-interval", "100ms")
+    env = {"KAFKA_BOOTSTRAP_SERVERS": broker.bootstrap_servers}
+
+    def copied():
+        return [int(message.value()) for message in broker.read(copy)]
+
+    running = streamlet.start(*submit, env=env)
+    running.wait_until(lambda: len(copied()) == 30, "the old topic's records")
+    running.signal(signal.SIGSTOP)
+    make_again(real, topic, range(30, 630))
+    assert "deleted and made again" in running.signal(signal.SIGCONT).wait(1).stderr
+
+    running = streamlet.start(*submit, "--allow-gap", "in", env=env)
+    running.wait_until(lambda: 30 in copied() and copied()[-1] == 629, "the new topic's records")
+    assert copied() == list(range(630))
+
+
+def test_a_login_that_has_worked_and_is_refused_is_named_and_tried_again(real, relay):
+    topic, login = real.create(), Login(relay)
+    source = real.source(
+        topic, stop_at=None, bootstrap_servers=relay.bootstrap_servers, config=PLAIN
+    )
+
+    with opened(source, list_splits(source)) as [reader]:
+        retrying = Retrying(reader)
+        read_until(retrying, lambda chunk: chunk.caught_up)
+        login.refusals = math.inf
+        relay.hang_up()
+        read_until(retrying, lambda _: REASON in "".join(retrying.errors[-1:]))
+        login.refusals = 0
+        real.write(topic, [1])
+        assert read_until(retrying, lambda chunk: chunk.payloads)[0] == [b"1"]
 
 
 def test_a_corrupt_batch_stops_the_job_instead_of_being_skipped(real, broker, run):

@@ -209,20 +209,18 @@ def test_a_quiet_partition_stays_caught_up(mocked):
     assert chunk.lag_s == 0
 
 
-def test_a_leader_that_answers_but_sends_no_records_is_named(mocked):
+def test_a_leader_that_answers_but_serves_no_fetch_is_named(mocked):
     topic = mocked.create()
-    source = mocked.source(topic, stop_at=None)
+    source = mocked.source(topic, start_at="latest", stop_at=None)
+    mocked.server.fail_next(Request.FETCH, *[KafkaError._TRANSPORT] * 1000)
 
     with opened(source, list_splits(source)) as [reader]:
         retrying = Retrying(reader)
-        read_until(retrying, caught_up)
-        mocked.server.fail_next(Request.FETCH, *[KafkaError.REPLICA_NOT_AVAILABLE] * 1000)
-        mocked.write(topic, [1])  # A fetch that was already waiting may bring this one.
-        wait_until(lambda: retrying.read() and (retrying.payloads or retrying.errors))
-        mocked.write(topic, [2])
-        wait_until(lambda: retrying.read() and retrying.errors, "an error", timeout_s=20)
+        wait_until(lambda: retrying.read().caught_up or retrying.errors, "an error", timeout_s=20)
+        assert f"leads partition {topic}-0, has served no fetch" in "".join(retrying.errors)
+
         mocked.server.clear_failures(Request.FETCH)
+        mocked.write(topic, [1, 2])
         read_until(retrying, lambda _: len(retrying.payloads) == 2)
 
-    assert f"leads partition {topic}-0, has records, but has sent none" in retrying.errors[0]
     assert retrying.payloads == [b"1", b"2"]

@@ -25,9 +25,7 @@ class Doubt:
         """`error` if it has lasted, and until then one that is retried."""
         if self.has_lasted():
             return error
-        return TransientError(
-            f"the job stops if Kafka says this for {self._patience_s:g} s: {error}"
-        )
+        return TransientError(f"{error} (not final, as one broker's reply may be wrong)")
 
     def clear(self) -> None:
         self._since = None

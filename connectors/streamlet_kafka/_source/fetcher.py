@@ -160,12 +160,19 @@ class Fetcher:
         with self._lock:
             inboxes = self._inboxes.values()
             self._wake(*self._monitor.poll(inboxes, has_room, self._consumer.last_error()))
-        if self._monitor.consumer_is_stuck:
-            self._monitor.consumer_is_stuck = False
-            with contextlib.suppress(TransientError):  # No token to log in with: keep the old one.
-                stuck, self._consumer = self._consumer, AssignedConsumer(self._cluster)
-                self._reassign = True
-                stuck.close()
+        if self._monitor.saw_a_new_leader():
+            self._replace_consumer()
+
+    def _replace_consumer(self) -> None:
+        """librdkafka may go on waiting for an old leader that hangs, and ask it who leads now."""
+        with self._lock:
+            for inbox in self._inboxes.values():
+                inbox.lose_contact()
+            self._reassign = True
+        self._consumer.assign({})
+        with contextlib.suppress(TransientError):  # With no token to log in, the old one must do.
+            old, self._consumer = self._consumer, AssignedConsumer(self._cluster)
+            old.close()
 
     def _fail(self, error: Exception) -> None:
         with self._lock:

@@ -76,7 +76,7 @@ class Inbox:
         self.doubt = Doubt()
         self._read_to = position
         self._runs: deque[_Run] = deque()
-        self._at_end = False
+        self._at_end = self._is_served = False
         self._error: Exception | None = None
 
     def add(self, run: list[Message], end_offset: int) -> None:
@@ -91,18 +91,26 @@ class Inbox:
         self._append([], offset, leader_epoch, at_end=True)
 
     def hear_of_end(self, offset: int, asked_at: float) -> None:
-        """The leader's answer to where the partition ends."""
-        if self.fetched_to.offset is not None and asked_at > self.fetched_at:
+        """The leader's answer to where the partition ends.
+
+        It counts only while fetches are served, or the next record would wait unseen.
+        """
+        if self._is_served and self.fetched_to.offset is not None and asked_at > self.fetched_at:
             self._at_end = offset <= self.fetched_to.offset
             if self._at_end:
                 self.heard_at = asked_at
+
+    def lose_contact(self) -> None:
+        """The partition is not caught up until a fetch has found its end again."""
+        self._at_end = self._is_served = False
 
     def stop_here(self) -> None:
         self.stop = self.fetched_to.offset
 
     def interrupt(self, error: Exception | None = None) -> None:
         """Stop fetching until all that is here, and then `error`, has been read."""
-        self.wanted = self._at_end = False
+        self.lose_contact()
+        self.wanted = False
         self._error = error or self._error
 
     def shed(self) -> None:
@@ -142,7 +150,7 @@ class Inbox:
     def _append(self, run: list[Message], offset: int, epoch: int | None, *, at_end: bool) -> None:
         offset = offset if self.stop is None else min(offset, self.stop)
         self.fetched_at = self.heard_at = time.monotonic()
-        self._at_end = at_end
+        self._at_end, self._is_served = at_end, True
         self.doubt.clear()
         if offset != self.fetched_to.offset:
             self.fetched_to = Position(offset, self.fetched_to.topic_id, epoch)

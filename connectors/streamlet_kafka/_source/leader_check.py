@@ -28,7 +28,6 @@ class _Watch:
     leader: Node | None = None
     last_leader_id: int = NO_LEADER
     """It outlasts a time with no leader."""
-    moved_at: float = 0.0
     since: float = field(default_factory=time.monotonic)
     """Silence before this was our own doing: we were not fetching, or this process was paused."""
     answered_at: float = 0.0
@@ -47,6 +46,8 @@ class LeaderCheck:
     def __init__(self) -> None:
         self.is_stale = False
         """The admin client may have the wrong leader, or a dead connection to it."""
+        self.has_moved = False
+        """A partition has a new leader. Whoever acts on that resets it."""
         self._watches: dict[Inbox, _Watch] = {}
         self._questions: dict[int, _Question] = {}
         self._fetched_at: dict[int, float] = {}
@@ -85,23 +86,6 @@ class LeaderCheck:
             self._questions[leader] = _Question(now, futures)
         return [inbox for inbox in inboxes if now - inbox.heard_at >= RECENT_S]
 
-    def is_at_old_leader(self) -> bool:
-        """Whether a new leader has records that the consumer does not fetch. True once a move.
-
-        librdkafka hears of a new leader from a broker of its choice, which may be the hung one.
-        """
-        with_room_s = time.monotonic() - self._full_at
-        is_stuck = any(
-            inbox.fetched_at < watch.moved_at < watch.answered_at
-            and inbox.heard_at < watch.answered_at
-            and min(_silent_s(inbox, watch), with_room_s) >= RECENT_S
-            for inbox, watch in self._watches.items()
-        )
-        if is_stuck:
-            for watch in self._watches.values():
-                watch.moved_at = 0.0
-        return is_stuck
-
     def trouble(self, inbox: Inbox) -> TransientError | None:
         watch, now = self._watches.get(inbox), time.monotonic()
         if watch is None or (silent_s := _silent_s(inbox, watch)) < SILENT_S:
@@ -118,7 +102,7 @@ class LeaderCheck:
         if now - max(self._fetched_at[leader.id], self._full_at) < SILENT_S:
             return None  # A fetch, like our buffer, has room for only some of what is behind.
         why = f": {self._complaint}" if self._complained_at > inbox.heard_at else ""
-        return TransientError(f"{broker} has records, but has sent none for {silent_s:.0f} s{why}")
+        return TransientError(f"{broker} has served no fetch for {silent_s:.0f} s{why}")
 
     def forget_questions(self) -> None:
         self._questions, self.is_stale = {}, False
@@ -129,7 +113,7 @@ class LeaderCheck:
             return
         leader_id = watch.leader.id
         if watch.last_leader_id not in (NO_LEADER, leader_id):
-            watch.moved_at, self.is_stale = time.monotonic(), True
+            self.has_moved = self.is_stale = True
         watch.last_leader_id = leader_id
         self._fetched_at[leader_id] = max(inbox.fetched_at, self._fetched_at.get(leader_id, 0))
 

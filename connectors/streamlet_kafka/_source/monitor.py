@@ -20,7 +20,6 @@ class Monitor:
     """Runs the checks on the fetcher's thread, with one admin client. It never waits for Kafka."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.consumer_is_stuck = False
         self._catalog = Topics(cluster)
         self._topics = TopicCheck(self._catalog)
         self._leaders = LeaderCheck()
@@ -33,6 +32,11 @@ class Monitor:
 
     def is_confirming(self) -> bool:
         return bool(self._topics.unconfirmed)
+
+    def saw_a_new_leader(self) -> bool:
+        """Since the last call."""
+        has_moved, self._leaders.has_moved = self._leaders.has_moved, False
+        return has_moved
 
     def connect(self) -> None:
         """Call it before `poll`, without the fetcher's lock: it may run the user's callbacks."""
@@ -60,7 +64,6 @@ class Monitor:
         self._scan_at = now + SCAN_EVERY_S
         if self._admin:
             changed += self._leaders.poll(self._admin, inboxes, self._topics.leaders, has_room)
-            self.consumer_is_stuck |= self._leaders.is_at_old_leader()
         for inbox in inboxes:
             inbox.trouble = (
                 self._no_login or self._topics.trouble(inbox) or self._leaders.trouble(inbox)
