@@ -1,9 +1,12 @@
-"""The errors that users see, and how any other exception is put into words."""
+"""The errors and the log that users see, and how any other exception is put into words."""
 
+import logging
 import re
 import sysconfig
 import traceback
 from pathlib import Path
+
+log = logging.getLogger("streamlet")
 
 MAX_MESSAGE_CHARS = 2000
 _SECRET = re.compile(
@@ -33,6 +36,10 @@ class JobFailed(Exception):
 
 class Restartable(JobFailed):
     """A failure that a restart from the last checkpoint may cure."""
+
+
+class WorkerLost(Restartable):
+    """Its process is gone, which is worth a restart even in a job that has never run."""
 
 
 class TransientError(Exception):

@@ -2,6 +2,8 @@
 
 import enum
 import random
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Protocol
 
@@ -15,6 +17,8 @@ T_contra = TypeVar("T_contra", contravariant=True, default=Any)
 
 FIRST_BACKOFF_S = 0.1
 MAX_BACKOFF_S = 10.0
+jitter: ContextVar[Callable[[], float]] = ContextVar("jitter", default=random.random)
+"""The runtime sets this to its host's chance before it asks a handler, so that a seed replays."""
 
 
 class Cause(enum.Enum):
@@ -116,16 +120,16 @@ class FailurePolicy:
     def __call__(self, failure: Failure[Any], /) -> Decision:
         may_retry = failure.attempt < self.attempts
         if failure.cause is Cause.TRANSIENT and may_retry:
-            return Retry(after=backoff_s(failure.attempt, random.random()))
+            return Retry(after=backoff_s(failure.attempt, jitter.get()()))
         if failure.cause is Cause.RECORD and failure.bad_in_a_row <= self.max_bad_in_a_row:
             exhausted = isinstance(self.on_bad_record, Retry) and not may_retry
             return Fail() if exhausted else self.on_bad_record
         return Fail()
 
 
-def backoff_s(attempt: int, jitter: float, ceiling_s: float = MAX_BACKOFF_S) -> float:
-    """Full-jitter exponential backoff, given a `jitter` drawn from 0 to 1."""
-    return jitter * min(ceiling_s, FIRST_BACKOFF_S * 2.0 ** min(attempt - 1, 30))
+def backoff_s(attempt: int, draw: float, ceiling_s: float = MAX_BACKOFF_S) -> float:
+    """Full-jitter exponential backoff, given a random `draw` from 0 to 1."""
+    return draw * min(ceiling_s, FIRST_BACKOFF_S * 2.0 ** min(attempt - 1, 30))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

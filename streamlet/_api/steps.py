@@ -1,5 +1,6 @@
 """The graph that the fluent API builds."""
 
+import enum
 import inspect
 import re
 from collections import Counter
@@ -17,11 +18,29 @@ Function = Callable[..., Any]
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
 
 
+MAIN, LATE = "main", "late"
+"""Output ports. Every step but a sink has `MAIN`."""
+
+
+class Routing(enum.Enum):
+    """Which workers get a record that leaves a step."""
+
+    FORWARD = "the one that it is on"
+    BY_KEY = "the one that owns its key"
+    TO_ALL = "every one"
+
+
 class Edge(NamedTuple):
-    """A step's output, or a window's late records."""
+    """From an output port of `step` to an input port of the step that has it among its `inputs`."""
 
     step: "Step"
-    late: bool = False
+    output: str = MAIN
+    input: int = 0
+    routing: Routing = Routing.FORWARD
+
+    @property
+    def label(self) -> str:
+        return self.step.name if self.output == MAIN else f"{self.step.name}.{self.output}"
 
 
 def _user_line() -> str:
@@ -33,6 +52,8 @@ def _user_line() -> str:
 
 @dataclass(eq=False, kw_only=True)
 class Step:
+    """What the user asked for. Each worker builds an `Operator` from it, which does the work."""
+
     kind: str
     name: str
     inputs: tuple[Edge, ...] = ()

@@ -11,6 +11,7 @@ from streamlet._api.errors import InvalidJob
 from streamlet._api.failures import FailureHandler
 from streamlet._api.sinks import Sink
 from streamlet._api.steps import (
+    LATE,
     Edge,
     FoldStep,
     Function,
@@ -18,6 +19,7 @@ from streamlet._api.steps import (
     Graph,
     MapBatchStep,
     ProcessStep,
+    Routing,
     SinkStep,
     Step,
     check_count,
@@ -72,17 +74,15 @@ class Stream(Generic[T]):
         """Call a blocking or async `fn` on lists of records. It returns one result for each."""
         if not callable(fn):
             raise InvalidJob(f"map_batch needs a function, not {fn!r}")
-        step = MapBatchStep(
-            kind="map_batch",
-            name=self._graph.name_for("map_batch", fn),
-            inputs=(self._edge,),
-            on_failure=on_failure,
+        return self._then(
+            MapBatchStep,
+            "map_batch",
+            on_failure,
             function=fn,
             max_size=check_count(max_size, "max_size"),
             max_wait_s=seconds(max_wait, "max_wait"),
             concurrency=check_count(concurrency, "concurrency", most=MAX_CONCURRENCY),
         )
-        return self._then(step)
 
     @overload
     def union(self, other: "Stream[U]", /) -> "Stream[T | U]": ...
@@ -95,49 +95,51 @@ class Stream(Generic[T]):
         if not all(isinstance(other, Stream) and other._graph is self._graph for other in others):
             raise InvalidJob("union takes streams of the same job, before any key_by")
         edges = tuple(stream._edge for stream in (self, *others))
-        return self._then(Step(kind="union", name=self._graph.name_for("union"), inputs=edges))
+        return self._then(Step, "union", None, inputs=edges)
 
     def key_by(
         self, fn: Callable[[T], K], *, on_failure: FailureHandler[T] | None = None
     ) -> "KeyedStream[K, T]":
         """Send records with equal keys to the same worker, for `process` or `window`."""
-        return KeyedStream(self._apply("key_by", fn, on_failure))
+        step = self._apply("key_by", fn, on_failure)._edge.step
+        return KeyedStream(Stream(self._graph, Edge(step, routing=Routing.BY_KEY)))
 
     def sink(self, sink: Sink[T], *, id: str, on_failure: FailureHandler[T] | None = None) -> None:
         """Write the records out. No checkpoint passes one that is not settled."""
         if not isinstance(sink, Sink):
             raise InvalidJob(f"sink() needs a sink, such as KafkaSink(topic), not {sink!r}")
-        self._end("sink", check_name(id, "an id"), sink, on_failure)
+        self._then(SinkStep, "sink", on_failure, id=check_name(id, "an id"), sink=sink)
 
     def print(self) -> None:
         """Write each record to standard output."""
-        self._end("print", self._graph.name_for("print"), Console(silent=False))
+        self._then(SinkStep, "print", None, sink=Console(silent=False))
 
     def discard(self) -> None:
         """End the stream on purpose."""
-        self._end("discard", self._graph.name_for("discard"), Console(silent=True))
+        self._then(SinkStep, "discard", None, sink=Console(silent=True))
 
-    def _then(self, step: Step) -> "Stream[Any]":
-        return Stream(self._graph, Edge(self._graph.add(step)))
+    def _then(
+        self,
+        make: type[Step],
+        kind: str,
+        on_failure: FailureHandler | None,
+        id: str = "",
+        **fields: Any,
+    ) -> "Stream[Any]":
+        """Add a step that reads this stream, unless `fields` gives it other `inputs`."""
+        name = id or self._graph.name_for(kind, fields.get("function"))
+        fields.setdefault("inputs", (self._edge,))
+        step = self._graph.add(make(kind=kind, name=name, on_failure=on_failure, **fields))
+        return Stream(self._graph, Edge(step))
 
     def _apply(self, kind: str, fn: Function, on_failure: FailureHandler | None) -> "Stream[Any]":
         check_function(fn, kind)
-        name = self._graph.name_for(kind, fn)
-        return self._then(
-            FunctionStep(
-                kind=kind, name=name, inputs=(self._edge,), on_failure=on_failure, function=fn
-            )
-        )
-
-    def _end(
-        self, kind: str, name: str, sink: Sink, on_failure: FailureHandler | None = None
-    ) -> None:
-        self._graph.add(
-            SinkStep(kind=kind, name=name, inputs=(self._edge,), on_failure=on_failure, sink=sink)
-        )
+        return self._then(FunctionStep, kind, on_failure, function=fn)
 
 
 class KeyedStream(Generic[K, T]):
+    """Records with keys. Go on with `process` or `window`."""
+
     def __init__(self, stream: Stream[T]) -> None:
         self._stream = stream
 
@@ -155,18 +157,17 @@ class KeyedStream(Generic[K, T]):
         """Call `fn(value, ctx)` with its key's state. It yields, or returns a list or None."""
         check_function(fn, "process")
         check_function(on_timer, "on_timer", optional=True)
-        step = ProcessStep(
-            kind="process",
-            name=check_name(id, "an id"),
-            inputs=(self._stream._edge,),
-            on_failure=on_failure,
+        return self._stream._then(
+            ProcessStep,
+            "process",
+            on_failure,
+            id=check_name(id, "an id"),
             function=fn,
             state_type=state,
             initial=initial,
             on_timer=on_timer,
             ttl_micros=None if ttl is None else duration_micros(ttl, "ttl", allow_zero=False),
         )
-        return self._stream._then(step)
 
     def window(self, window: Window, /) -> "WindowedStream[K, T]":
         """Group each key's records by event time."""
@@ -179,6 +180,8 @@ class KeyedStream(Generic[K, T]):
 
 
 class WindowedStream(Generic[K, T]):
+    """Keyed records in windows. Go on with `fold`."""
+
     def __init__(self, stream: Stream[T], window: Window) -> None:
         self._stream = stream
         self._window = window
@@ -196,19 +199,18 @@ class WindowedStream(Generic[K, T]):
         """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet."""
         check_function(fn, "fold")
         check_function(merge, "merge", optional=True)
-        step = FoldStep(
-            kind="fold",
-            name=check_name(id, "an id"),
-            inputs=(self._stream._edge,),
-            on_failure=on_failure,
+        results = self._stream._then(
+            FoldStep,
+            "fold",
+            on_failure,
+            id=check_name(id, "an id"),
             function=fn,
             state_type=state,
             initial=initial,
             window=self._window,
             merge=merge,
         )
-        graph = self._stream._graph
-        return FoldedStream(graph, Edge(graph.add(step)))
+        return FoldedStream(results._graph, results._edge)
 
 
 class FoldedStream(Stream[U], Generic[U, T]):
@@ -217,4 +219,4 @@ class FoldedStream(Stream[U], Generic[U, T]):
     @property
     def late(self) -> Stream[T]:
         """Records that came after their windows closed. If unread, they are dead-lettered."""
-        return Stream(self._graph, Edge(self._edge.step, late=True))
+        return Stream(self._graph, Edge(self._edge.step, LATE))

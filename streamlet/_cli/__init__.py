@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from streamlet._api.errors import InvalidJob, JobFailed, as_job_failure
+from streamlet._api.errors import InvalidJob, JobFailed, as_job_failure, log
 from streamlet._cli.dead_letters import dead_letters
 from streamlet._cli.init import init
 from streamlet._cli.inspect import inspect
@@ -30,7 +30,7 @@ class _Group(click.Group):
             failure: JobFailed = as_job_failure(error, f"{ctx.invoked_subcommand} failed")
             message, code = str(failure), 1
         if logs.own_format() == "json":
-            logs.log.error("%s", message)
+            log.error("%s", message)
         else:
             click.echo(f"error: {message}", err=True)
         raise click.exceptions.Exit(code)

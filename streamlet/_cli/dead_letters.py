@@ -4,7 +4,7 @@ import msgspec
 from streamlet._api.errors import printable
 from streamlet._cli import parameters
 from streamlet._store.dead_letters import Letter, letter_files, read_letters
-from streamlet._store.locations import visit_store
+from streamlet._store.locations import open_blocking_store
 from streamlet._watch import formatting
 
 
@@ -13,7 +13,7 @@ from streamlet._watch import formatting
 @parameters.as_json
 def dead_letters(directory: str, as_json: bool) -> None:
     """Show the dead letters of completed checkpoints, oldest first."""
-    store = visit_store(directory)
+    store = open_blocking_store(directory)
     count = 0
     for file in letter_files(store):
         for letter in read_letters(store, file):

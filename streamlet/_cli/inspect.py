@@ -34,10 +34,12 @@ def inspect(
     as_json: bool,
 ) -> None:
     """Show the positions and state in DIR's newest checkpoint, or in a savepoint."""
-    from streamlet._store.locations import visit_store
+    from streamlet._store.locations import open_blocking_store
     from streamlet._watch.contents import read_contents
 
-    contents = read_contents(visit_store(directory), checkpoint, step=step, key=key, limit=limit)
+    contents = read_contents(
+        open_blocking_store(directory), checkpoint, step=step, key=key, limit=limit
+    )
     if as_json:
         click.echo(msgspec.json.encode(contents))
     else:
@@ -63,9 +65,9 @@ def _source_lines(source: "SourceContents") -> Iterator[str]:
     if source.rewind_to:
         facts.append(f"rewound to {formatting.instant(source.rewind_to)}")
     yield f'source "{source.name}": {", ".join(filter(None, facts))}'
-    width = max((len(split.id) for split in source.splits), default=0)
+    width = max((len(split["id"]) for split in source.splits), default=0)
     for split in source.splits:
-        yield f"  {split.id:<{width}}  {_json(split.position)}{'  (ended)' * split.ended}"
+        yield f"  {split['id']:<{width}}  {_json(split['position'])}{'  (ended)' * split['ended']}"
 
 
 def _state_lines(state: "StateContents") -> Iterator[str]:

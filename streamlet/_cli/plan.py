@@ -1,7 +1,7 @@
 import click
 
 from streamlet._api.errors import printable
-from streamlet._api.steps import FoldStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import MAIN, FoldStep, SinkStep, SourceStep, Step
 from streamlet._cli import parameters
 
 
@@ -16,14 +16,15 @@ def plan(target: str, arguments: tuple[str, ...]) -> None:
     checked = plan_of(load_job(target, arguments))
     click.echo(f'job "{checked.name}"')
     for number, chain in enumerate(checked.chains(), 1):
-        inputs = ", ".join(edge.step.name + ".late" * edge.late for edge in chain[0].inputs)
+        inputs = ", ".join(edge.label for edge in chain[0].inputs)
         click.echo(f"\nchain {number}" + (f", from {inputs}" if inputs else ""))
         _show(chain[0], chain, depth=1)
 
 
 def _show(step: Step, chain: list[Step], depth: int) -> None:
-    late = "(late) " if depth > 1 and step.inputs[0].late else ""
-    click.echo(f"{'  ' * depth}{late}{_label(step)}")
+    output = step.inputs[0].output if depth > 1 else MAIN
+    port = "" if output == MAIN else f"({output}) "
+    click.echo(f"{'  ' * depth}{port}{_label(step)}")
     for reader in chain[1:]:
         if reader.inputs[0].step is step:
             _show(reader, chain, depth + 1)

@@ -10,7 +10,9 @@ from streamlet._cli import parameters
 def savepoint(directory: str, target: str, checkpoint: int | None) -> None:
     """Copy a job's state to TARGET, which is self-contained and can be moved."""
     from streamlet._deploy import control
-    from streamlet._store.locations import visit_store
+    from streamlet._store.locations import open_blocking_store
 
-    number = control.savepoint(visit_store(directory), visit_store(target), checkpoint)
+    number = control.savepoint(
+        open_blocking_store(directory), open_blocking_store(target), checkpoint
+    )
     click.echo(f"checkpoint {number} is saved in {target}: start from it with --from {target}")

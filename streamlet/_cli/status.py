@@ -11,10 +11,10 @@ from streamlet._cli import parameters
 @parameters.as_json
 def status(directory: str, as_json: bool) -> None:
     """Show whether the job in DIR is alive, how far behind it is, and what holds it back."""
-    from streamlet._store.locations import visit_store
+    from streamlet._store.locations import open_blocking_store
     from streamlet._watch.liveness import current_status
 
-    found = current_status(visit_store(directory))
+    found = current_status(open_blocking_store(directory))
     if as_json:
         click.echo(msgspec.json.encode(found.public()))
         return

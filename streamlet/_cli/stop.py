@@ -9,7 +9,7 @@ from streamlet._cli import parameters
 def stop(directory: str, drain: bool) -> None:
     """Stop the job that runs in DIR, with a last checkpoint, and wait for it."""
     from streamlet._deploy import control
-    from streamlet._store.locations import visit_store
+    from streamlet._store.locations import open_blocking_store
 
-    outcome = control.stop(visit_store(directory), drain=drain)
+    outcome = control.stop(open_blocking_store(directory), drain=drain)
     click.echo(f"the job in {directory} {'is' if outcome == 'not running' else 'has'} {outcome}")

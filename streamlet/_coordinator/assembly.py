@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from streamlet._coordinator.splits import Splits
-from streamlet._dataflow.messages import Ack, StepAck
+from streamlet._dataflow.messages import Ack, Snapshot
 from streamlet._store.manifest import Blob, KeyedState, Manifest, SinkState, SplitState, StepState
 
 
@@ -45,7 +45,7 @@ def assemble(
     )
 
 
-def _changed(blobs: dict[int, Blob], shares: Iterable[StepAck]) -> dict[int, Blob]:
+def _changed(blobs: dict[int, Blob], shares: Iterable[Snapshot]) -> dict[int, Blob]:
     merged: dict[int, Blob | None] = dict(blobs)
     for share in shares:
         merged.update(share.blobs)

@@ -1,25 +1,21 @@
 """Fits a checkpoint to the job as it is now, and refuses whatever would lose something."""
 
-import logging
-
 import msgspec
 from msgspec.structs import replace
 
-from streamlet._api.errors import JobFailed, printable, report
+from streamlet._api.errors import JobFailed, log, printable, report
 from streamlet._api.steps import FoldStep, KeyedStep, ProcessStep, SinkStep, SourceStep, Step
 from streamlet._api.stores import Store
-from streamlet._operators.keyed import codec_of
 from streamlet._plan.plan import Plan
 from streamlet._plan.state_types import Schema, removed_fields, schema_of
+from streamlet._state.snapshots import StateSnapshots
 from streamlet._store.checkpoints import read_blobs
 from streamlet._store.manifest import KeyedState, Manifest, SinkState, SourceState, StepState
-
-log = logging.getLogger("streamlet")
 
 _ON_TIMER = "on_timer"
 
 
-def fitted(
+def restorable_state(
     plan: Plan, manifest: Manifest, store: Store, drop_state: frozenset[str]
 ) -> dict[str, StepState]:
     """The stored state that the job starts with. Blocks, since a changed type is tried out."""
@@ -30,7 +26,7 @@ def fitted(
         step = steps.get(name)
         if isinstance(state, SinkState) and not isinstance(step, SinkStep) and manifest.committed:
             continue
-        reason = _misfit(step, state, store, thorough=name in drop_state)
+        reason = _mismatch(step, state, store, thorough=name in drop_state)
         if reason is None:
             states[name] = state
         elif name in drop_state:
@@ -65,11 +61,11 @@ def _shape(step: KeyedStep) -> str:
     return repr(step.window) if isinstance(step, FoldStep) else "process"
 
 
-def _misfit(step: Step | None, state: StepState, store: Store, *, thorough: bool) -> str | None:
+def _mismatch(step: Step | None, state: StepState, store: Store, *, thorough: bool) -> str | None:
     if isinstance(state, SourceState) and isinstance(step, SourceStep):
-        return _source_misfit(step, state)
+        return _source_mismatch(step, state)
     if isinstance(state, KeyedState) and isinstance(step, KeyedStep):
-        return _keyed_misfit(step, state, store, thorough)
+        return _keyed_mismatch(step, state, store, thorough)
     if isinstance(state, SinkState) and isinstance(step, SinkStep):
         return None
     return (
@@ -77,7 +73,7 @@ def _misfit(step: Step | None, state: StepState, store: Store, *, thorough: bool
     )
 
 
-def _source_misfit(step: SourceStep, state: SourceState) -> str | None:
+def _source_mismatch(step: SourceStep, state: SourceState) -> str | None:
     if state.identity != step.source.identity:
         return printable(f"it read {state.identity}, and now reads {step.source.identity}")
     decode = msgspec.json.Decoder(step.source.position_type).decode
@@ -89,19 +85,19 @@ def _source_misfit(step: SourceStep, state: SourceState) -> str | None:
     return None
 
 
-def _keyed_misfit(step: KeyedStep, state: KeyedState, store: Store, thorough: bool) -> str | None:
+def _keyed_mismatch(step: KeyedStep, state: KeyedState, store: Store, thorough: bool) -> str | None:
     if state.fired_early:
         return "it fired windows or timers early when the job drained, and would fire them again"
     if state.shape != _shape(step):
         return f"it was {state.shape}, and is now {_shape(step)}"
     schema = _schema(step)
-    # A schema does not show every change, an enum's members for one. A worker finds those, and
-    # advises --drop-state, under which the state is tried out here.
+    # An equal schema can hide a change, such as an enum's members. A worker then fails to load the
+    # state and advises --drop-state, which sets `thorough`, so that the change is found here.
     if (schema == state.schema and not thorough) or not state.groups:
         return None
     if removed := removed_fields(state.schema, {_ON_TIMER: "", **schema}):
         return f"its type no longer has {', '.join(removed)}"
-    codec = codec_of(step)
+    codec = StateSnapshots(step).codec
     for _, data in read_blobs(store, state.groups):
         try:
             if codec.decode(data).timers and isinstance(step, ProcessStep) and not step.on_timer:

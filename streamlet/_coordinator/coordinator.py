@@ -1,80 +1,56 @@
 """The coordinator: hands out splits, moves event time, and runs one checkpoint at a time."""
 
-import logging
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
 
-from streamlet._api.errors import JobFailed, Restartable, report
-from streamlet._api.options import Options
+from streamlet._api.errors import Restartable, log, report
 from streamlet._api.steps import SinkStep
 from streamlet._api.times import format_duration
 from streamlet._coordinator.assembly import assemble, moved_splits
 from streamlet._coordinator.discovery import Discovery
-from streamlet._coordinator.event_time import Timekeeper
+from streamlet._coordinator.event_time import EventTime
 from streamlet._coordinator.publisher import Publisher
 from streamlet._coordinator.status.monitor import Monitor
+from streamlet._coordinator.submission import Submission
 from streamlet._dataflow import messages
 from streamlet._dataflow.elements import Barrier
 from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import COORDINATOR, Ack, Assignment, Message, Send
-from streamlet._plan.plan import Plan
-from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, gather, race, sleep, until, within
+from streamlet._scheduler.tasks import WHEN_WOKEN, Task, gather, race, sleep, until, within
 from streamlet._state.keys import owner_of
 from streamlet._store.manifest import KeyedState, Manifest
 
-log = logging.getLogger("streamlet")
-
 MIN_START_TIMEOUT_S = 120.0
-SILENCE_S = 30.0
 SLOW_CHECKPOINT_S = 10.0
 TIDYING_PATIENCE_S = 10.0
 
 
-class WorkerLost(Restartable):
-    pass
-
-
-@dataclass(slots=True)
-class Requests:
-    """What the user has asked of this submit."""
-
-    stop: bool = False
-    drain: bool = False
-    savepoints: dict[str, str | None] = field(default_factory=dict)
-    """For each request, the manifest that is kept for it, once there is one."""
-
-
 class Coordinator:
-    """One for each start. Any failure ends it, so no later checkpoint can pass that failure."""
+    """One for each start. Any failure ends it, so no later checkpoint can pass that failure.
+
+    The supervisor starts workers with its `assignments`, drives `run`, and calls `shut_down`.
+    """
 
     def __init__(
         self,
-        plan: Plan,
-        options: Options,
-        host: Host,
-        send: Send,
-        *,
+        job: Submission,
+        monitor: Monitor,
         publisher: Publisher,
         sources: list[Discovery],
-        requests: Requests,
-        monitor: Monitor,
-        silence_s: float,
+        send: Send,
     ) -> None:
+        plan, options, host = job.plan, job.options, job.host
         self.mailbox = Mailbox(host, publisher.owner.token, COORDINATOR, send)
         self.made_progress = False
         self.has_last_checkpoint = False
-        self._plan = plan
-        self._options = options
+        self._job = job
         self._host = host
         self._publisher = publisher
         self._discoveries = sources
         self._sources = {source.splits.step.name: source.splits for source in sources}
-        self._requests = requests
         self._monitor = monitor
-        self._silence_s = silence_s
         self._workers = range(options.parallelism)
         self._transactional = [s.name for s in plan.of(SinkStep) if s.sink.transactional]
         self._load = [0 for _ in self._workers]
@@ -82,11 +58,9 @@ class Coordinator:
         self._heard: set[int] = set()
         self._acks: dict[int, Ack] = {}
         self._committed: set[int] = set()
-        self._wanted_after = -1
+        self._requested_after = -1
         self._barrier = -1
-        self._timekeeper = Timekeeper(
-            plan, self._sources.values(), self._workers, self.mailbox, host
-        )
+        self._event_time = EventTime(job, self._sources.values(), self.mailbox)
 
     @property
     def _newest(self) -> Manifest:
@@ -105,27 +79,27 @@ class Coordinator:
             Assignment(
                 owner=self._publisher.owner.token,
                 worker=worker,
-                options=self._options,
+                options=self._job.options,
                 job_id=self._newest.job_id,
                 checkpoint=self._newest.number,
                 keyed={name: share(state, worker) for name, state in keyed.items()},
-                outline=self._plan.outline(),
+                outline=self._job.plan.outline(),
             )
             for worker in self._workers
         ]
 
-    def run(self) -> Task[None]:
+    def run(self, silence_s: float) -> Task[None]:
         """Returns after the last checkpoint of a finished or stopped job. Raises `JobFailed`."""
-        yield from race(self._receive(), self._conduct())
+        yield from race(self._receive(), self._run_job(silence_s))
         for_good = self._monitor.drained
-        goodbyes = (source.say_goodbye(for_good=for_good) for source in self._discoveries)
-        yield from race(gather(*goodbyes, self._sweep()), sleep(self._host, TIDYING_PATIENCE_S))
+        finishing = (source.finish(for_good=for_good) for source in self._discoveries)
+        yield from race(gather(*finishing, self._sweep()), sleep(self._host, TIDYING_PATIENCE_S))
 
     def shut_down(self) -> None:
         self._broadcast(messages.Shutdown())
 
-    def _conduct(self) -> Task[None]:
-        timeout_s = max(MIN_START_TIMEOUT_S, self._options.checkpoint_timeout_s)
+    def _run_job(self, silence_s: float) -> Task[None]:
+        timeout_s = max(MIN_START_TIMEOUT_S, self._job.options.checkpoint_timeout_s)
         ready = until(lambda: len(self._ready) == len(self._workers))
         late = partial(self._overdue, f"the workers did not start in {format_duration(timeout_s)}")
         yield from within(self._host, timeout_s, ready, late)
@@ -133,10 +107,10 @@ class Coordinator:
         self._start_splits()
         yield from race(
             *(source.keep_listing(self._start_splits) for source in self._discoveries),
-            self._timekeeper.run(),
+            self._event_time.run(),
             self._keep_checkpointing(),
             *(source.keep_announcing() for source in self._discoveries),
-            self._watch_workers(),
+            self._watch_workers(silence_s),
         )
 
     def _receive(self) -> Task[None]:
@@ -146,21 +120,19 @@ class Coordinator:
                 match message:
                     case messages.Ready():
                         self._ready.add(worker)
-                    case messages.Moved(source, standings):
-                        self._sources[source].moved(standings, self._load)
-                        self._timekeeper.is_stale = True
-                    case messages.Wanted(after):
-                        self._wanted_after = max(self._wanted_after, after)
+                    case messages.SplitsMoved(source, moved):
+                        self._sources[source].moved(moved, self._load)
+                        self._event_time.is_stale = True
+                    case messages.CheckpointRequest(after):
+                        self._requested_after = max(self._requested_after, after)
                     case Ack():
                         self._acks[worker] = message
                     case messages.Committed(number) if number >= self._barrier:
                         self._committed.add(worker)
                     case messages.Report() | messages.Stuck():
-                        self._monitor.hear(worker, message)
-                    case messages.Failed(text, lost=True):
-                        raise WorkerLost(text)
-                    case messages.Failed(text, restartable):
-                        raise (Restartable if restartable else JobFailed)(text)
+                        self._monitor.add_report(worker, message)
+                    case messages.Failed(text, kind):
+                        raise kind(text)
             yield WHEN_WOKEN
 
     def _broadcast(self, message: Message) -> None:
@@ -171,18 +143,20 @@ class Coordinator:
         for source in self._sources.values():
             for worker, read in source.start(self._load):
                 self.mailbox.send(worker, read)
-        self._timekeeper.is_stale = True
+        self._event_time.is_stale = True
         self._host.wake()
 
     def _keep_checkpointing(self) -> Task[None]:
-        requests, timeout_s = self._requests, self._options.checkpoint_timeout_s
+        job, timeout_s = self._job, self._job.options.checkpoint_timeout_s
         while True:
-            yield from sleep(self._host, self._options.checkpoint_interval_s, unless=self._is_due)
+            yield from sleep(
+                self._host, self._job.options.checkpoint_interval_s, unless=self._is_due
+            )
             finished = self._is_finished()
-            last = finished or requests.stop
+            last = finished or job.stop
             if last:
-                self._timekeeper.move()
-            barrier = Barrier(self._newest.number + 1, last, finished or requests.drain)
+                self._event_time.move()
+            barrier = Barrier(self._newest.number + 1, last, finished or job.drain)
             headline = (
                 f"checkpoint {barrier.number} did not complete in {format_duration(timeout_s)}"
             )
@@ -200,25 +174,26 @@ class Coordinator:
             self._broadcast(messages.Closed(barrier.number))
 
     def _sweep(self) -> Task[None]:
-        return self._publisher.sweep([*filter(None, self._requests.savepoints.values())])
+        return self._publisher.sweep([*filter(None, self._job.savepoints.values())])
 
     def _is_finished(self) -> bool:
         return all(source.is_finished() for source in self._sources.values())
 
     def _is_due(self) -> bool:
         return (
-            self._requests.stop
-            or None in self._requests.savepoints.values()
-            or self._wanted_after >= self._newest.number
+            self._job.stop
+            or None in self._job.savepoints.values()
+            or self._requested_after >= self._newest.number
             or any(source.unsaved_ends for source in self._sources.values())
             or self._is_finished()
         )
 
     def _checkpoint(self, barrier: Barrier) -> Task[None]:
+        """Send the barrier, gather the acknowledgements, store the manifest, await the commits."""
         began_at = self._host.now()
-        savepoints = [name for name, file in self._requests.savepoints.items() if file is None]
+        savepoints = [name for name, file in self._job.savepoints.items() if file is None]
         self._barrier, self._acks, self._committed = barrier.number, {}, set()
-        times = {name: source.time.watermark.time for name, source in self._sources.items()}
+        times = {name: source.watermark.time for name, source in self._sources.items()}
         self._broadcast(barrier)
         yield from until(lambda: len(self._acks) == len(self._workers))
 
@@ -235,14 +210,14 @@ class Coordinator:
         yield from self._publisher.publish_letters()
         if self._transactional:
             yield from until(lambda: len(self._committed) == len(self._workers))
-        read_any = any(ack.records_read for ack in acks)
-        self.made_progress |= read_any or not any(ack.behind for ack in acks)
-        for name in self._requests.savepoints.keys() & savepoints:
-            self._requests.savepoints[name] = self._publisher.head.manifests[0]
+        steps = [snapshot for ack in acks for snapshot in ack.steps.values()]
+        self.made_progress |= any(s.records_read for s in steps) or not any(s.behind for s in steps)
+        for name in self._job.savepoints.keys() & savepoints:
+            self._job.savepoints[name] = self._publisher.head.manifests[0]
 
     def _warn_if_slow(self, barrier: Barrier) -> Task[None]:
         began_at = self._host.now()
-        first_s = min(SLOW_CHECKPOINT_S, self._options.checkpoint_timeout_s / 2)
+        first_s = min(SLOW_CHECKPOINT_S, self._job.options.checkpoint_timeout_s / 2)
         for warnings in count():
             yield from sleep(self._host, 6 * SLOW_CHECKPOINT_S if warnings else first_s)
             took = format_duration(self._host.now() - began_at)
@@ -252,7 +227,7 @@ class Coordinator:
         first, *others = self._monitor.holdups() or [""]
         return Restartable(report(f"{headline}: {first}" if first else headline, *others))
 
-    def _watch_workers(self) -> Task[None]:
+    def _watch_workers(self, silence_s: float) -> Task[None]:
         """Counts ticks and not time, so that a pause of our own is not blamed on the workers."""
         silent_s = [0 for _ in self._workers]
         while True:
@@ -261,7 +236,7 @@ class Coordinator:
             for worker in self._workers:
                 silent_s[worker] = 0 if worker in self._heard else silent_s[worker] + 1
                 silence = f"worker {worker} has been silent for {silent_s[worker]}s"
-                if silent_s[worker] >= self._silence_s:
+                if silent_s[worker] >= silence_s:
                     raise Restartable(silence)
                 if silent_s[worker] >= 3:
-                    self._monitor.hear(worker, messages.Stuck(silence))
+                    self._monitor.add_report(worker, messages.Stuck(silence))

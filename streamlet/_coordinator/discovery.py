@@ -1,47 +1,34 @@
 """The coordinator's calls to one source: listing its splits, and telling it of checkpoints."""
 
-import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from streamlet._api.errors import (
-    JobFailed,
-    Restartable,
-    as_job_failure,
-    describe,
-    printable,
-    report,
-)
-from streamlet._api.options import Options
+from streamlet._api.errors import JobFailed, as_job_failure, describe, log, printable, report
 from streamlet._api.sources import Listing
 from streamlet._api.steps import SourceStep
 from streamlet._coordinator.splits import Splits
+from streamlet._coordinator.submission import Submission
 from streamlet._operators.source.operator import encode_position
-from streamlet._scheduler.tasks import Host, Task, Threads, persist, result_of, sleep, until
+from streamlet._scheduler.retrier import Retrier
+from streamlet._scheduler.tasks import Task, Threads, result_of, sleep, until
 from streamlet._store.manifest import SourceState, SplitState
-
-log = logging.getLogger("streamlet")
 
 
 class Discovery:
+    """A restore calls `list_splits` once. The coordinator then runs `keep_listing` and
+    `keep_announcing`, and calls `finish` after the last checkpoint."""
+
     def __init__(
-        self,
-        job: str,
-        step: SourceStep,
-        state: SourceState | None,
-        options: Options,
-        host: Host,
-        threads: Threads,
+        self, job: Submission, step: SourceStep, state: SourceState | None, threads: Threads
     ) -> None:
-        self.splits = Splits(step, state, finite=step.source.finite or options.fed)
-        self.holdup: str | None = None
+        self.splits = Splits(step, state, finite=step.source.finite or job.options.fed)
+        trouble = f'source "{step.name}" cannot list its splits'
+        self.retrier = Retrier(job.host, threads, trouble, step.source.is_transient)
         self._job = job
         self._step = step
-        self._options = options
-        self._host = host
         self._threads = threads
         self._rewind_to = state.rewind_to if state else None
         self._first = state is None or self._rewind_to is not None
@@ -51,30 +38,18 @@ class Discovery:
         yield from until(lambda: not splits.finite)
         while True:
             every_s = self._step.source.list_every_s
-            yield from sleep(self._host, every_s, unless=lambda: splits.unlisted_ends)
-            yield from self.list_splits(self._options.checkpoint_timeout_s, restoring=False)
+            yield from sleep(self._job.host, every_s, unless=lambda: splits.unlisted_ends)
+            yield from self.list_splits(self._job.options.checkpoint_timeout_s, restoring=False)
             then()
 
     def list_splits(self, patience_s: float, *, restoring: bool) -> Task[None]:
-        deadline, ends = self._host.now() + patience_s, set(self.splits.unlisted_ends)
-        trouble = f'source "{self._step.name}" cannot list its splits'
-
-        def may_retry(error: Exception) -> bool:
-            if isinstance(error, JobFailed) or not self._step.source.is_transient(error):
-                return False
-            if self.holdup is None:
-                log.warning("%s: %s; trying again", trouble, describe(error))
-            self.holdup = f"{trouble}: {describe(error)}"
-            if self._host.now() >= deadline:
-                raise Restartable(self.holdup) from error
-            return True
-
+        ends = set(self.splits.unlisted_ends)
         ask = partial(self._ask, dict(self.splits.lineage.splits), restoring)
         try:
-            listed, lost = yield from persist(self._host, self._threads, ask, may_retry, 2.0)
+            listed, lost = yield from self.retrier.persist(ask, patience_s)
         except Exception as error:
             raise as_job_failure(error, f'source "{self._step.name}" failed') from error
-        self.holdup, self._first, self._rewind_to = None, False, None
+        self._first, self._rewind_to = False, None
         self.splits.lineage.forget(lost)
         if gone := self.splits.listed(listed, ends):
             message = f"{', '.join(gone)} vanished before being read to the end"
@@ -88,13 +63,13 @@ class Discovery:
         step = self._step
         lost: set[str] = set()
         listing = Listing(
-            job=self._job,
+            job=self._job.plan.name,
             step=step.name,
             known=self._positions(known),
             ended={split for split, state in known.items() if state.ended},
             first=self._first,
             restoring=restoring,
-            start_at="earliest" if self._options.fed else self._rewind_to,
+            start_at="earliest" if self._job.options.fed else self._rewind_to,
             finite=self.splits.finite,
             gap=partial(self._gap, restoring, lost),
         )
@@ -107,7 +82,7 @@ class Discovery:
 
     def _gap(self, restoring: bool, lost: set[str], message: str, splits: Iterable[str]) -> None:
         name, message = self._step.name, printable(message)
-        if not (restoring and name in self._options.allow_gap):
+        if not (restoring and name in self._job.options.allow_gap):
             headline = f'source "{name}" would skip records: {message}'
             raise JobFailed(report(headline, f"to go on without them, pass --allow-gap {name}"))
         log.warning('source "%s" skips records, as --allow-gap allows: %s', name, message)
@@ -125,7 +100,7 @@ class Discovery:
             told = self.splits.checkpoints
             yield from self._announce()
 
-    def say_goodbye(self, *, for_good: bool) -> Task[None]:
+    def finish(self, *, for_good: bool) -> Task[None]:
         yield from self._announce()
         if for_good:
             yield from self._notify(self._step.source.retire)

@@ -1,32 +1,35 @@
-"""Tells the workers when a source's watermark moves, and how far behind its slowest split is."""
+"""Tells the workers when a source's watermark moves, and how far behind its slowest split is.
+
+Every worker passes a watermark on in line with its records. A worker reports a split's watermark
+only after emitting the records before it, so none of those is overtaken.
+"""
 
 from collections.abc import Iterable
 
 from streamlet._api.times import END_OF_TIME
 from streamlet._coordinator.splits import Splits
+from streamlet._coordinator.submission import Submission
 from streamlet._dataflow.elements import Watermark
 from streamlet._dataflow.mailbox import Mailbox
-from streamlet._dataflow.messages import Advance, Pace
-from streamlet._dataflow.watermarks import period_s, slowest_elsewhere
-from streamlet._plan.plan import Plan
-from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, sleep
+from streamlet._dataflow.messages import AdvanceTime, AlignSplits, time_step_s
+from streamlet._scheduler.tasks import WHEN_WOKEN, Task, sleep
 
 CLOCK_TICK_S = 0.25
 
 
-class Timekeeper:
-    def __init__(
-        self, plan: Plan, sources: Iterable[Splits], workers: range, mailbox: Mailbox, host: Host
-    ) -> None:
+class EventTime:
+    """`run` moves time whenever the coordinator has set `is_stale`, but only so often."""
+
+    def __init__(self, job: Submission, sources: Iterable[Splits], mailbox: Mailbox) -> None:
         self.is_stale = True
         self._sources = {s.step.name: s for s in sources if s.step.event_time}
         self._peers = {
-            name: sorted((plan.peers_of(source.step) | {name}) & self._sources.keys())
+            name: sorted((job.plan.peers_of(source.step) | {name}) & self._sources.keys())
             for name, source in self._sources.items()
         }
-        self._workers = workers
+        self._workers = range(job.options.parallelism)
         self._mailbox = mailbox
-        self._host = host
+        self._host = job.host
         self._sent: dict[str, Watermark] = {}
         self._paces: dict[tuple[str, int], int] = {}
 
@@ -36,7 +39,7 @@ class Timekeeper:
         while True:
             self.move()
             splits = sum(len(source.lineage.splits) for source in self._sources.values())
-            yield from sleep(self._host, period_s(len(self._workers), splits))
+            yield from sleep(self._host, time_step_s(len(self._workers), splits))
             yield from sleep(self._host, tick_s, unless=lambda: self.is_stale)
 
     def move(self) -> None:
@@ -44,12 +47,15 @@ class Timekeeper:
         slowest = {name: source.slowest_by_worker() for name, source in self._sources.items()}
         for name, source in self._sources.items():
             source.advance_time(self._host.wall())
-            if self._sent.get(name) != source.time.watermark:
-                self._sent[name] = source.time.watermark
+            if self._sent.get(name) != source.watermark:
+                self._sent[name] = source.watermark
                 for worker in self._workers:
-                    self._mailbox.send(worker, Advance(name, source.time.watermark))
+                    self._mailbox.send(worker, AdvanceTime(name, source.watermark))
             places = {at: time for peer in self._peers[name] for at, time in slowest[peer].items()}
-            for worker, time in enumerate(slowest_elsewhere(places, name, len(self._workers))):
+            # For any one worker, the lowest elsewhere is the lowest of all, or else the second.
+            lowest = sorted(places.items(), key=lambda item: item[1])[:2]
+            for worker in self._workers:
+                time = next((time for at, time in lowest if at != (name, worker)), END_OF_TIME)
                 if self._paces.get((name, worker), END_OF_TIME) != time:
                     self._paces[name, worker] = time
-                    self._mailbox.send(worker, Pace(name, time))
+                    self._mailbox.send(worker, AlignSplits(name, time))

@@ -1,27 +1,25 @@
 """One run's hold on a checkpoint directory: waiting for it, taking it, and giving it back."""
 
-import logging
 from contextlib import ExitStack
 from functools import partial
 
-from streamlet._api.errors import InvalidJob, JobFailed
-from streamlet._api.stores import Store
+from streamlet._api.errors import InvalidJob, JobFailed, log
 from streamlet._api.times import format_duration
 from streamlet._coordinator.publisher import Publisher
-from streamlet._coordinator.restore import FIRST_CONTACT_S
 from streamlet._scheduler.tasks import Host, Task, race, sleep
 from streamlet._store.checkpoints import read_head
+from streamlet._store.liveness import Liveness
 from streamlet._store.manifest import Head
 from streamlet._store.ownership import Owner
-from streamlet._store.retrying import StoreCalls
-from streamlet._store.status import forget_run, read_status
-
-log = logging.getLogger("streamlet")
+from streamlet._store.retrying import FIRST_CONTACT_S, StoreCalls
+from streamlet._store.status import forget_run
 
 RELEASE_TIMEOUT_S = 3.0
 
 
-class Tenure:
+class Lease:
+    """A submit calls `peek`, `wait_until_free`, `take` at each start, and `release` at its end."""
+
     def __init__(self, calls: StoreCalls, host: Host) -> None:
         self.run = f"{host.random.getrandbits(48):012x}"
         self.has_owned = False
@@ -42,27 +40,23 @@ class Tenure:
             )
         return head
 
-    def await_vacancy(self) -> Task[None]:
+    def wait_until_free(self) -> Task[None]:
         """Return once the last owner is known to be gone. Fail if its heartbeat moves."""
         store, host = self._store, self._host
         yield from self._calls.call(store.check, FIRST_CONTACT_S)
-        deadline = first = None
-        while True:
-            self._predecessor, pulse = yield from self._calls.call(partial(_pulse, store))
-            if pulse is None or (
-                deadline is not None and pulse == first and host.now() >= deadline
-            ):
-                break
-            if deadline is None:
-                deadline, first = host.now() + store.silence_s, pulse
-                wait = format_duration(store.silence_s)
-                log.info("waiting up to %s to see if the job in %s is alive", wait, store.location)
-            elif pulse != first:
+        owner = Liveness(store, host.now)
+        if not (yield from self._calls.call(owner.look)).is_gone:
+            wait = format_duration(store.silence_s)
+            log.info("waiting up to %s to see if the job in %s is alive", wait, store.location)
+        while not owner.is_gone:
+            if owner.has_moved:
                 raise JobFailed(
                     f"a job is already running in {store.location}: "
                     f"stop it with `streamlet stop {store.location}`, or give another directory"
                 )
             yield from sleep(host, store.heartbeat_s)
+            yield from self._calls.call(owner.look)
+        self._predecessor = owner.head.run
         yield from self._calls.call(lambda: self._presence.enter_context(store.presence(self.run)))
 
     def take(self) -> Task[Publisher]:
@@ -85,12 +79,3 @@ class Tenure:
                 Owner(self._store, self.run, self._attempts).release()
             elif self._attempts:
                 forget_run(self._store, self.run)
-
-
-def _pulse(store: Store) -> tuple[str, tuple[str, int] | None]:
-    """The owning run, and its heartbeat unless it is known to be gone."""
-    head, _ = read_head(store)
-    if head.released or store.is_present(head.run) is False:
-        return head.run, None
-    status = read_status(store, head.run)
-    return head.run, (head.run, status.beat if status else 0)

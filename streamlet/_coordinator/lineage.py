@@ -6,6 +6,8 @@ from streamlet._store.manifest import SplitState
 
 
 class Lineage:
+    """Told of each listing and each completed checkpoint, and then asked what may `start`."""
+
     def __init__(self, splits: Mapping[str, SplitState]) -> None:
         self.splits = dict(splits)
         """Each as the newest completed checkpoint has it, or else as it was first listed."""

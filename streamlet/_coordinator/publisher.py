@@ -16,6 +16,8 @@ from streamlet._store.retrying import StoreCalls
 
 
 class Publisher:
+    """One for each start. A restore calls `load`; each checkpoint `publish`, then `sweep`."""
+
     def __init__(self, owner: Owner, head: Head, calls: StoreCalls, host: Host) -> None:
         self.owner = owner
         self.head = head

@@ -1,7 +1,5 @@
 """Everything between taking ownership and starting the workers."""
 
-import logging
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
@@ -14,44 +12,37 @@ from streamlet._api.errors import (
     Restartable,
     as_job_failure,
     describe,
+    log,
     report,
 )
-from streamlet._api.options import Options
 from streamlet._api.sinks import Recovery
 from streamlet._api.steps import SinkStep, SourceStep
 from streamlet._api.stores import Store
-from streamlet._coordinator.compatibility import fitted
+from streamlet._coordinator.compatibility import restorable_state
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.publisher import Publisher
+from streamlet._coordinator.submission import Submission
 from streamlet._dataflow.messages import COORDINATOR
-from streamlet._plan.plan import Plan
-from streamlet._scheduler.tasks import Host, Task, Threads, gather, result_of
+from streamlet._operators.sink import sink_context
+from streamlet._scheduler.tasks import Task, gather, result_of
 from streamlet._store.checkpoints import job_in, read_blobs
 from streamlet._store.manifest import Head, KeyedState, Manifest, SinkState, SourceState
-from streamlet._store.retrying import StoreCalls
+from streamlet._store.retrying import FIRST_CONTACT_S
 from streamlet._store.savepoints import copy_files, read_savepoint
-from streamlet._worker.wiring import sink_context
-
-log = logging.getLogger("streamlet")
-
-FIRST_CONTACT_S = 15.0
-"""How long a job that was just submitted tries to reach a source or a store."""
 
 
-@dataclass(slots=True)
 class Restore:
-    """One for each submit. It remembers what must stay the same across restarts."""
+    """One for each submit. The supervisor calls `begin` at every start and restart.
 
-    plan: Plan
-    options: Options
-    host: Host
-    calls: StoreCalls
-    savepoint: Store | None = None
-    _stops: dict[str, dict[str, Raw]] | None = field(default=None, init=False)
-    _threads: Threads = field(init=False)
+    It remembers where finite sources stop, so that a restart does not move the end of the run.
+    """
 
-    def __post_init__(self) -> None:
-        self._threads = self.host.threads()  # One pool, as a host keeps each until the submit ends.
+    def __init__(self, job: Submission, savepoint: Store | None) -> None:
+        self._job = job
+        self._savepoint = savepoint
+        self._calls = job.calls
+        self._stops: dict[str, dict[str, Raw]] | None = None
+        self._threads = job.host.threads()  # One pool, as a host keeps each until the submit ends.
 
     def begin(self, publisher: Publisher) -> Task[list[Discovery] | None]:
         """Leave a completed checkpoint that fits the job, and knows its sources' splits.
@@ -61,7 +52,7 @@ class Restore:
         stored = yield from publisher.load()
         start = yield from self._starting_point(stored)
         recovered = set()
-        for sink in self.plan.of(SinkStep):
+        for sink in self._job.plan.of(SinkStep):
             state = start.steps.get(sink.name, SinkState() if sink.sink.transactional else None)
             if isinstance(state, SinkState):
                 yield from self._recover(sink, state, start, publisher)
@@ -71,19 +62,19 @@ class Restore:
             yield from publisher.publish(replace(start, committed=True, dead_letters=()))
             return None
 
-        fit = partial(fitted, self.plan, start, self.calls.store, self.options.drop_state)
-        steps = yield from self.calls.call(fit)
+        fit = partial(
+            restorable_state, self._job.plan, start, self._calls.store, self._job.options.drop_state
+        )
+        steps = yield from self._calls.call(fit)
         sources = []
-        for step in self.plan.of(SourceStep):
+        for step in self._job.plan.of(SourceStep):
             known = steps.get(step.name)
             assert known is None or isinstance(known, SourceState)
-            sources.append(
-                Discovery(self.plan.name, step, known, self.options, self.host, self._threads)
-            )
+            sources.append(Discovery(self._job, step, known, self._threads))
         yield from gather(*map(self._list, sources))
         steps |= {source.splits.step.name: source.splits.state({}) for source in sources}
 
-        workers_ever = max(start.workers_ever, self.options.parallelism)
+        workers_ever = max(start.workers_ever, self._job.options.parallelism)
         manifest = replace(start, steps=steps, committed=True, workers_ever=workers_ever)
         if manifest != stored:
             yield from publisher.publish(replace(manifest, dead_letters=()))
@@ -91,14 +82,15 @@ class Restore:
         return sources
 
     def _was_ending(self, manifest: Manifest) -> bool:
+        """Whether the checkpoint is the last of a drain that a crash or a restart cut short."""
         steps = manifest.steps.items()
         drained = {name for name, s in steps if isinstance(s, KeyedState) and s.fired_early}
         if self._stops is not None:
             return bool(drained)
-        return not manifest.committed and not drained <= self.options.drop_state
+        return not manifest.committed and not drained <= self._job.options.drop_state
 
     def _list(self, source: Discovery) -> Task[None]:
-        patience_s = self.options.checkpoint_timeout_s
+        patience_s = self._job.options.checkpoint_timeout_s
         if self._stops is None:
             yield from source.list_splits(min(FIRST_CONTACT_S, patience_s), restoring=True)
         elif source.splits.finite:
@@ -107,10 +99,10 @@ class Restore:
             yield from source.list_splits(patience_s, restoring=True)
 
     def _starting_point(self, stored: Manifest | None) -> Task[Manifest]:
-        job, store = self.plan.name, self.calls.store
+        job, store = self._job.plan.name, self._calls.store
         seed = None
-        if self.savepoint and self._stops is None:
-            seed = yield from self.calls.call(partial(read_savepoint, self.savepoint))
+        if self._savepoint and self._stops is None:
+            seed = yield from self._calls.call(partial(read_savepoint, self._savepoint))
         if stored:
             self._check(stored, seed)
             log.info(
@@ -118,22 +110,22 @@ class Restore:
             )
             return stored
 
-        job_id = f"{self.host.random.getrandbits(128):032x}"
-        if seed is None or self.savepoint is None:
+        job_id = f"{self._job.host.random.getrandbits(128):032x}"
+        if seed is None or self._savepoint is None:
             log.info('job "%s" starts afresh, with checkpoints in %s', job, store.location)
             return Manifest(job=job, job_id=job_id, number=0, created_at=_NOT_YET, steps={})
         log.info(
             'job "%s" starts from savepoint %s, with checkpoints in %s and a new job id: '
             "whatever was written after the savepoint is written again",
             job,
-            self.savepoint.location,
+            self._savepoint.location,
             store.location,
         )
-        yield from self.calls.call(partial(copy_files, self.savepoint, seed, store))
+        yield from self._calls.call(partial(copy_files, self._savepoint, seed, store))
         return replace(seed, job=job, job_id=job_id)
 
     def _check(self, stored: Manifest, seed: Manifest | None) -> None:
-        location = self.calls.store.location
+        location = self._calls.store.location
         if seed and seed.seeded_from != stored.seeded_from:
             raise InvalidJob(
                 f"{location} holds checkpoints that did not start from this savepoint: "
@@ -142,35 +134,26 @@ class Restore:
         self._check_job(stored.job)
 
     def refuse_another_job(self, head: Head) -> Task[None]:
-        """Before taking the directory, which would replace that job's last status."""
-        if job := (yield from self.calls.call(partial(job_in, self.calls.store, head))):
+        """Called before the directory is taken, since taking it replaces its job's last status."""
+        if job := (yield from self._calls.call(partial(job_in, self._calls.store, head))):
             self._check_job(job)
 
     def _check_job(self, job: str) -> None:
-        if job != self.plan.name:
-            raise JobFailed(
-                report(
-                    f'{self.calls.store.location} belongs to job "{job}", not "{self.plan.name}"',
-                    "give each job its own directory; to rename one, start it --from a savepoint",
-                )
-            )
+        if job != (name := self._job.plan.name):
+            problem = f'{self._calls.store.location} belongs to job "{job}", not "{name}"'
+            fix = "give each job its own directory; to rename one, start it --from a savepoint"
+            raise JobFailed(report(problem, fix))
 
     def _recover(
         self, step: SinkStep, state: SinkState, manifest: Manifest, publisher: Publisher
     ) -> Task[None]:
-        store = self.calls.store
-        prepared = yield from self.calls.call(
+        store = self._calls.store
+        prepared = yield from self._calls.call(
             lambda: {worker: bytes(data) for worker, data in read_blobs(store, state.prepared)}
         )
+        identity = (manifest.job, manifest.job_id, publisher.owner.token, COORDINATOR)
         context = sink_context(
-            step.name,
-            job=manifest.job,
-            job_id=manifest.job_id,
-            owner=publisher.owner.token,
-            worker=COORDINATOR,
-            options=self.options,
-            host=self.host,
-            threads=self._threads,
+            identity, self._job.options, self._job.host, step.name, self._threads
         )
         recovery = Recovery(
             context=context,

@@ -9,38 +9,46 @@ from streamlet._api.steps import SourceStep
 from streamlet._api.times import BEFORE_TIME, MICROS
 from streamlet._coordinator.lineage import Lineage
 from streamlet._dataflow.elements import Watermark
-from streamlet._dataflow.messages import Read, Standing
-from streamlet._dataflow.watermarks import SourceTime
+from streamlet._dataflow.messages import ReadSplit, SplitProgress
 from streamlet._store.manifest import SourceState, SplitState
 
 
 class Splits:
+    """The coordinator calls it as listings, workers' reports and checkpoints come in.
+
+    A split is in `lineage` as a checkpoint has it. Once started, it has a `SplitProgress` too.
+    """
+
     def __init__(self, step: SourceStep, state: SourceState | None, *, finite: bool) -> None:
         self.step = step
         self.finite = finite
         self.lineage = Lineage(state.splits if state else {})
         time = state.watermark if state else BEFORE_TIME
-        self.time = SourceTime(step.name, Watermark(time, frozenset([step.name])))
+        self.watermark = Watermark(time, frozenset([step.name]))
+        self.held_by: str | None = None
+        """The split that holds the watermark back."""
+        self.newest_time = BEFORE_TIME
         self.stops: dict[str, Raw] = {}
         self.workers: dict[str, int] = {}
         """Who reads each split that has started and is not done."""
         self.unsaved_ends: set[str] = set()
+        """Splits that have ended since the last checkpoint."""
         self.unlisted_ends: set[str] = set()
         """Splits whose children may not be known yet."""
         self.checkpoints = 0
-        self._standings: dict[str, Standing] = {}
+        self._progress: dict[str, SplitProgress] = {}
 
     def state(self, moved: dict[str, SplitState]) -> SourceState:
         source = self.step.source
         splits = self.lineage.splits | moved
-        return SourceState(source.identity, source.rewindable, splits, self.time.watermark.time)
+        return SourceState(source.identity, source.rewindable, splits, self.watermark.time)
 
     def is_finished(self) -> bool:
         # An end that is not yet checkpointed matters only if a child waits for it.
         waits = self.unsaved_ends and self.lineage.waiting()
         return self.finite and not self.workers and not waits
 
-    def start(self, load: list[int]) -> Iterator[tuple[int, Read]]:
+    def start(self, load: list[int]) -> Iterator[tuple[int, ReadSplit]]:
         """Give each split that may start to the worker with the fewest."""
         for split in self.lineage.start():
             state = self.lineage.splits[split]
@@ -49,28 +57,25 @@ class Splits:
                 state = replace(state, watermark=max(state.watermark, inherited))
             worker = self.workers[split] = load.index(min(load))
             load[worker] += 1
-            self._standings[split] = Standing(state.watermark, False, False, False, False)
-            yield worker, Read(self.step.name, split, state, self.stops.get(split))
+            self._progress[split] = SplitProgress(state.watermark)
+            yield worker, ReadSplit(self.step.name, split, state, self.stops.get(split))
 
-    def moved(self, standings: dict[str, Standing], load: list[int]) -> None:
-        self._standings.update(standings)
-        for split, standing in standings.items():
-            if standing.done:
+    def moved(self, moved: dict[str, SplitProgress], load: list[int]) -> None:
+        self._progress.update(moved)
+        for split, progress in moved.items():
+            if progress.done:
                 load[self.workers.pop(split)] -= 1
-            if (
-                standing.ended
-                and split in self.lineage.splits
-                and not self.lineage.splits[split].ended
-            ):
+            saved = self.lineage.splits.get(split)
+            if progress.ended and saved and not saved.ended:
                 self.unsaved_ends.add(split)
-            if standing.ended and not self.finite:
+            if progress.ended and not self.finite:
                 self.unlisted_ends.add(split)
 
     def listed(self, splits: dict[str, SplitState], ends: set[str]) -> list[str]:
         """Take in a listing that began after `ends`. Return the splits that vanished unread."""
         gone = [split for split in self.lineage.listed(splits) if split not in self.unsaved_ends]
         self.unlisted_ends -= ends
-        self._standings = {s: at for s, at in self._standings.items() if s in self.lineage.splits}
+        self._progress = {s: at for s, at in self._progress.items() if s in self.lineage.splits}
         return gone
 
     def checkpointed(self, moved: dict[str, SplitState]) -> None:
@@ -79,10 +84,15 @@ class Splits:
         self.checkpoints += 1
 
     def advance_time(self, wall_s: float) -> None:
+        """Follow the slowest split that holds time back.
+
+        When none does, time rests at the newest watermark seen, so that it does not matter in
+        which order the splits fell idle; or follows the clock, if the user asked for that.
+        """
         splits, step = self.lineage.splits, self.step
         marks = {split: state.watermark for split, state in splits.items()}
-        marks.update((split, standing.watermark) for split, standing in self._standings.items())
-        holders = {split for split in self.workers if not self._standings[split].idle}
+        marks.update((split, progress.watermark) for split, progress in self._progress.items())
+        holders = {split for split in self.workers if not self._progress[split].idle}
         # An ended split holds time for its children, until they have started with its watermark.
         holders |= self.unlisted_ends
         parents = {parent for child in self.lineage.waiting() for parent in splits[child].parents}
@@ -93,12 +103,16 @@ class Splits:
         if step.follow_clock and not self.finite:
             clock = round((wall_s - step.idle_after_s) * MICROS) - step.max_delay_micros
         holding = {split: mark for split, mark in marks.items() if split in holders}
-        self.time.advance(holding, max(marks.values(), default=BEFORE_TIME), clock)
+        self.newest_time = max([self.newest_time, *marks.values()])
+        self.held_by = min(holding, key=holding.__getitem__, default=None)
+        time = max(self.newest_time, clock) if self.held_by is None else holding[self.held_by]
+        active = frozenset([step.name] if holding else [])
+        self.watermark = Watermark(max(self.watermark.time, time), active)
 
     def slowest_by_worker(self) -> dict[tuple[str, int], int]:
         slowest: dict[tuple[str, int], int] = {}
         for split, worker in self.workers.items():
-            if (standing := self._standings[split]).reading:
+            if (progress := self._progress[split]).reading:
                 place = (self.step.name, worker)
-                slowest[place] = min(standing.watermark, slowest.get(place, standing.watermark))
+                slowest[place] = min(progress.watermark, slowest.get(place, progress.watermark))
         return slowest

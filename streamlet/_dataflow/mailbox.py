@@ -1,4 +1,4 @@
-"""One party's end of the transport."""
+"""Where the coordinator, or one worker, sends and receives messages."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -8,23 +8,26 @@ from streamlet._scheduler.tasks import Host
 
 
 class Mailbox:
-    """Credit bounds the batches in it; every other message is small, and is taken each turn."""
+    """A transport's thread calls `deliver`, and the owner's thread calls `take` at each turn.
+
+    Credit bounds the batches that wait in it. Every other message is small.
+    """
 
     def __init__(self, host: Host, owner: str, address: int, send: Send) -> None:
-        self._host = host
-        self._owner = owner
-        self._address = address
+        self.address = address
+        self.wake = host.wake
+        self.owner = owner
         self._send = send
         self._arrived: deque[Envelope] = deque()
 
     def send(self, to: int, message: Message) -> None:
-        self._send(to, Envelope(self._owner, self._address, message))
+        self._send(to, Envelope(self.owner, self.address, message))
 
     def deliver(self, envelope: Envelope) -> None:
         """Safe from any thread. What is left over from an earlier start is ignored."""
-        if envelope.owner == self._owner:
+        if envelope.owner == self.owner:
             self._arrived.append(envelope)
-            self._host.wake()
+            self.wake()
 
     def take(self) -> Iterator[Envelope]:
         for _ in range(len(self._arrived)):

@@ -1,12 +1,14 @@
 """Everything that the coordinator and the workers say to each other. Each link keeps order."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Raw
 
+from streamlet._api.errors import JobFailed
 from streamlet._api.options import Options
+from streamlet._api.times import BEFORE_TIME
 from streamlet._dataflow.elements import Barrier, Watermark
 from streamlet._store.manifest import Blob, KeyedState, SplitState
 from streamlet._store.status import Counts, Incident, SplitStatus
@@ -31,28 +33,34 @@ class Assignment:
 # From the coordinator. A `Barrier` starts a checkpoint.
 
 
-class Read(NamedTuple):
+class ReadSplit(NamedTuple):
     source: str
     split: str
     state: SplitState
     stop: Raw | None
 
 
-class Advance(NamedTuple):
+class AdvanceTime(NamedTuple):
     source: str
     watermark: Watermark
 
 
-class Pace(NamedTuple):
+class AlignSplits(NamedTuple):
+    """A worker pauses those of its splits that are far ahead of the slowest one elsewhere."""
+
     source: str
     slowest_elsewhere: int
 
 
 class Completed(NamedTuple):
+    """The checkpoint is stored, so its transactions may commit."""
+
     number: int
 
 
 class Closed(NamedTuple):
+    """The coordinator is done with the checkpoint, and is free to start the next."""
+
     number: int
 
 
@@ -67,38 +75,52 @@ class Ready(NamedTuple):
     pass
 
 
-class Standing(NamedTuple):
+@dataclass(eq=False, slots=True)
+class SplitProgress:
+    """How far a split has been emitted, which may be well past the last checkpoint."""
+
     watermark: int
-    idle: bool
-    reading: bool
-    done: bool
-    ended: bool
+    idle: bool = False
+    reading: bool = False
+    """It is open and not caught up, so the splits that are far ahead of it must wait."""
+    done: bool = False
+    """This run reads no more of it: it has ended, or has reached its `stop`."""
+    ended: bool = False
 
 
-class Moved(NamedTuple):
+class SplitsMoved(NamedTuple):
     source: str
-    splits: dict[str, Standing]
+    splits: dict[str, SplitProgress]
 
 
-class Wanted(NamedTuple):
+class CheckpointRequest(NamedTuple):
     """A step holds enough to need a checkpoint later than number `after`."""
 
     after: int
 
 
-class StepAck(NamedTuple):
-    splits: dict[str, SplitState]
-    blobs: dict[int, Blob | None]
-    watermark: int
-    fired_early: bool
+@dataclass(slots=True)
+class Snapshot:
+    """One step's share of a checkpoint, on one worker."""
+
+    splits: dict[str, SplitState] = field(default_factory=dict)
+    parts: dict[int, bytes] = field(default_factory=dict)
+    """Changed key groups, or this worker's transaction. An empty part is deleted."""
+    watermark: int = BEFORE_TIME
+    fired_early: bool = False
+    letters: list[bytes] = field(default_factory=list)
+    blobs: dict[int, Blob | None] = field(default_factory=dict)
+    """Where the parts were written. They and the letters are left out of an `Ack`."""
+    records_read: int = 0
+    behind: bool = False
+    """A split is failing, or is not yet caught up."""
 
 
 class Ack(NamedTuple):
-    number: int
-    steps: dict[str, StepAck]
+    """The barrier has passed every step of this worker, and its files are written."""
+
+    steps: dict[str, Snapshot]
     dead_letters: Blob | None
-    records_read: int
-    behind: bool
 
 
 class Committed(NamedTuple):
@@ -121,27 +143,29 @@ class Stuck(NamedTuple):
 
 class Failed(NamedTuple):
     message: str
-    restartable: bool
-    lost: bool = False
+    kind: type[JobFailed] = JobFailed
 
 
-# Between workers. `step` is the keyed step that the exchange leads to.
+# Between workers.
+
+EdgeId = tuple[str, int]
+"""The step that an edge leads to, and the edge's place among that step's inputs."""
 
 
 class Exchanged(NamedTuple):
-    step: str
+    edge: EdgeId
     element: bytes | Watermark | Barrier
     """A batch travels packed."""
 
 
 class Credit(NamedTuple):
-    step: str
+    edge: EdgeId
     batches: int
 
 
-ToWorker = Barrier | Read | Advance | Pace | Completed | Closed | Shutdown | Exchanged | Credit
-ToCoordinator = Ready | Moved | Wanted | Ack | Committed | Report | Stuck | Failed
-Message = ToWorker | ToCoordinator
+ToWorker = Barrier | ReadSplit | AdvanceTime | AlignSplits | Completed | Closed | Shutdown
+ToCoordinator = Ready | SplitsMoved | CheckpointRequest | Ack | Committed | Report | Stuck | Failed
+Message = ToWorker | ToCoordinator | Exchanged | Credit
 
 
 class Envelope(NamedTuple):
@@ -152,3 +176,8 @@ class Envelope(NamedTuple):
 
 Send = Callable[[int, Envelope], None]
 """Takes the receiver's number, and never blocks."""
+
+
+def time_step_s(workers: int, splits: int = 0) -> float:
+    """How often event time moves. A move looks at each split, and every two workers exchange it."""
+    return max(0.025, 0.004 * workers, 0.00005 * splits)

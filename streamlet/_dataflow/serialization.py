@@ -14,13 +14,14 @@ _zone_of = attrgetter("tzinfo")
 
 
 def pack(batch: Batch) -> bytes:
-    """Structs of one class go as columns: pickle would make a call for each, at thrice the cost."""
+    """Structs of one class go as columns, which costs a third of pickling them one by one."""
     kind = _struct_class(batch.values)
     if kind is None:
         columns = [batch.values]
     else:
         columns = [_packed(list(map(attrgetter(f), batch.values))) for f in kind.__struct_fields__]
-    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, bytes(batch.groups or ()))
+    groups = None if batch.groups is None else bytes(batch.groups)
+    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, groups)
     return pickle.dumps(content, pickle.HIGHEST_PROTOCOL)
 
 

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from streamlet._api.errors import JobFailed
 from streamlet._api.options import Options
 from streamlet._api.stores import Store
-from streamlet._coordinator.lease import Tenure
+from streamlet._coordinator.lease import Lease
 from streamlet._scheduler.real import RealHost
 from streamlet._scheduler.tasks import Task
-from streamlet._store.checkpoints import existing_head, kept_manifest, read_head, read_manifest
+from streamlet._store.checkpoints import existing_head, kept_manifest, read_manifest
+from streamlet._store.liveness import Liveness
 from streamlet._store.retrying import StoreCalls
 from streamlet._store.savepoints import check_target, rewound, write_savepoint
 from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_status, request_file
@@ -22,26 +23,19 @@ from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_status,
 
 def follow(store: Store, run: str) -> Iterator[Status | None]:
     """Yield a run's status again and again, until it has ended, died or fallen silent."""
-    beat, heard_at = None, time.monotonic()
-    while True:
-        head, _ = read_head(store)
-        if head.run != run or head.released or store.is_present(run) is False:
-            return
-        status = read_status(store, run)
-        if status and status.beat != beat:
-            beat, heard_at = status.beat, time.monotonic()
-        elif time.monotonic() - heard_at > store.silence_s:
-            return
-        yield status
+    owner = Liveness(store)
+    while not owner.look().is_gone and owner.head.run == run:
+        yield owner.status
         time.sleep(store.heartbeat_s / 5)
 
 
 def stop(store: Store, *, drain: bool) -> Literal["stopped", "finished", "not running"]:
     """Ask the running job to stop, and wait until it has."""
-    head, _ = read_head(store)
+    owner = Liveness(store).look()
+    head = owner.head
     if not head.run:
         existing_head(store)
-    if head.released or store.is_present(head.run) is False:
+    if owner.is_gone:
         if drain:
             raise JobFailed(f"no job is running in {store.location}: submit it, then drain it")
         return "not running"
@@ -92,19 +86,19 @@ def _copy(store: Store, file: str, target: Store, *, committed: bool) -> int:
 def rewind(store: Store, source: str, to: datetime) -> None:
     existing_head(store)
     host = RealHost()
-    tenure = Tenure(StoreCalls(host, store, Options().checkpoint_timeout_s), host)
+    lease = Lease(StoreCalls(host, store, Options().checkpoint_timeout_s), host)
 
     def publish() -> Task[None]:
-        yield from tenure.peek()
-        yield from tenure.await_vacancy()
+        yield from lease.peek()
+        yield from lease.wait_until_free()
         try:
-            publisher = yield from tenure.take()
+            publisher = yield from lease.take()
             manifest = yield from publisher.load()
             assert manifest
             yield from publisher.publish(rewound(manifest, store, source, to))
         except Exception:
-            yield from tenure.release()
+            yield from lease.release()
             raise
-        yield from tenure.release()
+        yield from lease.release()
 
     host.run(publish())

@@ -1,46 +1,85 @@
-"""A socket between two of a job's processes, with a thread for each direction."""
+"""An ordered stream of messages between two processes, over a socket or over Ray's calls.
+
+Sending never blocks, and reading never stops, so two processes that both send cannot deadlock.
+"""
 
 import pickle
-import queue
+import struct
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
 from typing import Any
 
+MAX_WRITE_BYTES = 3 * 2**20
+_LENGTH = struct.Struct("!Q")
+Write = Callable[[bytes], None]
+Read = Callable[[], bytes]
+"""Both block. A read is empty at the end of the stream."""
 
-class Link:
-    """Sending never blocks, and reading never stops, so two full sockets cannot deadlock."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._connection = Connection(descriptor)
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._writer = threading.Thread(target=self._write, name="streamlet-link", daemon=True)
-        self._writer.start()
+class Outbox:
+    """The sending end. Credit bounds the batches in it, and `await_room` bounds what is printed."""
+
+    def __init__(self) -> None:
+        self._queued = bytearray()
+        self._closed = False
+        self._changed = threading.Condition()
 
     def send(self, message: object) -> None:
-        self._outbox.put(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with self._changed:
+            if not self._closed:
+                self._queued += _LENGTH.pack(len(data)) + data
+                self._changed.notify_all()
 
-    def receive(self) -> Any:
-        return self._connection.recv()
+    def take(self, most_bytes: int) -> bytes:
+        """Wait for the next part of the stream. It is empty only at the end."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._queued or self._closed)
+            data = bytes(self._queued[:most_bytes])
+            del self._queued[:most_bytes]
+            self._changed.notify_all()
+        return data
 
-    def listen(self, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
-        def read() -> None:
-            with suppress(EOFError, OSError):
-                while True:
-                    on_message(self.receive())
-            self.finish()
-            self._connection.close()
-            on_end()
+    def await_room(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._queued) < MAX_WRITE_BYTES or self._closed)
 
-        threading.Thread(target=read, name="streamlet-link", daemon=True).start()
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
 
-    def finish(self, timeout_s: float | None = None) -> None:
-        """Write what is queued, and then no more."""
-        self._outbox.put(None)
-        self._writer.join(timeout_s)
 
-    def _write(self) -> None:
-        while data := self._outbox.get():
-            with suppress(OSError):  # The reader notices that the other end is gone.
-                self._connection.send_bytes(data)
+class Inbox:
+    """The receiving end."""
+
+    def __init__(self) -> None:
+        self._arrived = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        """The messages that `data` completes."""
+        arrived = self._arrived
+        arrived += data
+        while len(arrived) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(arrived)[0]
+            if len(arrived) < end:
+                return
+            message = pickle.loads(arrived[_LENGTH.size : end])
+            del arrived[:end]
+            yield message
+
+
+def pump(outbox: Outbox, write: Write, on_error: Callable[[Exception], None] | None = None) -> None:
+    """Write all that was queued meanwhile, again and again. A failure ends it, leaving no hole."""
+    try:
+        while data := outbox.take(MAX_WRITE_BYTES):
+            write(data)
+    except Exception as error:
+        outbox.close()
+        if on_error:
+            on_error(error)
+
+
+def messages_from(read: Read) -> Iterator[Any]:
+    inbox = Inbox()
+    return (message for data in iter(read, b"") for message in inbox.feed(data))

@@ -1,31 +1,29 @@
 """Puts a job, a store and a cluster together, and runs them."""
 
 import gc
-import logging
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from streamlet._api.errors import InvalidJob, describe
+from streamlet._api.errors import InvalidJob, describe, log
 from streamlet._api.job import Job, Location
 from streamlet._api.options import Options
 from streamlet._api.steps import SinkStep, SourceStep
 from streamlet._api.stores import Store
+from streamlet._deploy.cluster import Cluster
 from streamlet._deploy.loader import reference_to, refuse_run_during_import
 from streamlet._deploy.local.inline import InlineCluster
 from streamlet._deploy.local.main_thread import MainThread
 from streamlet._deploy.local.processes import ProcessCluster
-from streamlet._deploy.supervisor import Cluster, Supervisor
+from streamlet._deploy.supervisor import Supervisor
 from streamlet._deploy.watchdog import tuned_interpreter
 from streamlet._plan.plan import Plan
 from streamlet._plan.validation import plan_of
 from streamlet._scheduler.real import RealHost
 from streamlet._store.locations import open_store
 from streamlet._watch import watching
-
-log = logging.getLogger("streamlet")
 
 
 def submit(
@@ -65,7 +63,7 @@ def submit(
         else:
             cluster = InlineCluster(plan, store, host, main)
         seed = None if savepoint is None else open_store(savepoint)
-        # A failed attempt leaves cycles that hold its state and its clients, and we collect rarely.
+        # Cycles hold a failed attempt's state and clients, and we otherwise seldom collect them.
         supervisor = Supervisor(
             plan,
             options,

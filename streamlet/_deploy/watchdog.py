@@ -1,32 +1,29 @@
 """A worker on a real thread, with a watchdog beside it."""
 
-import faulthandler
 import gc
-import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from streamlet._api.errors import is_user_code
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
 from streamlet._dataflow.messages import COORDINATOR, Assignment, Send, Stuck
-from streamlet._deploy.local.sentinel import DUMP_EVERY_S, RESUMED
 from streamlet._plan.plan import Plan
-from streamlet._scheduler.real import RealHost
+from streamlet._scheduler.real import RealHost, in_background
 from streamlet._worker.worker import Worker
 
 STUCK_AFTER_S = 1.0
-PUT_OFF_EVERY_S = 0.25
 SWITCH_INTERVAL_S = 0.001
 """An I/O thread needs the interpreter many times for one reply; at 5 ms a busy step starves it."""
 YOUNG_OBJECTS = 100_000
 """Records die by reference count, so frequent collections would only walk batches that live."""
 
 
-class HostedWorker:
+class WatchedWorker:
+    """While a step keeps the thread, the worker cannot report, so a second thread does."""
+
     def __init__(self, plan: Plan, assignment: Assignment, store: Store, send: Send) -> None:
         self._host = RealHost()
         self._worker = Worker(plan, assignment, self._host, store, send)
@@ -36,12 +33,10 @@ class HostedWorker:
     def run(self) -> None:
         """Run the user's code on this thread, until the worker is shut down or fails."""
         ended = threading.Event()
-        arguments = (threading.get_ident(), ended)
-        threading.Thread(
-            target=self._watch, args=arguments, name="streamlet-watchdog", daemon=True
-        ).start()
+        in_background(self._watch, threading.get_ident(), ended)
         try:
-            self._host.run(self._worker.run())
+            with tuned_interpreter():
+                self._host.run(self._worker.run())
         finally:
             ended.set()
 
@@ -60,35 +55,6 @@ def _line_of(thread: int) -> str:
     while frame and not is_user_code(frame.f_code.co_filename):
         frame = frame.f_back
     return f", at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
-
-
-@contextmanager
-def dumping_stacks(descriptor: int) -> Iterator[None]:
-    """Have `faulthandler` dump every stack for as long as one call holds the interpreter."""
-    ended = threading.Event()
-
-    def keep_putting_off() -> None:
-        put_off_at = time.monotonic()
-        while True:
-            faulthandler.dump_traceback_later(DUMP_EVERY_S, repeat=True, file=descriptor)
-            if time.monotonic() >= put_off_at + DUMP_EVERY_S - PUT_OFF_EVERY_S:
-                with suppress(OSError):
-                    os.write(descriptor, RESUMED)
-            put_off_at = time.monotonic()
-            if ended.wait(PUT_OFF_EVERY_S):
-                return faulthandler.cancel_dump_traceback_later()
-
-    thread = threading.Thread(target=keep_putting_off, name="streamlet-watchdog", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
-
-
-# A forked child has no copy of faulthandler's thread, and at its exit would wait for one for ever.
-os.register_at_fork(before=faulthandler.cancel_dump_traceback_later)
 
 
 @contextmanager

@@ -1,12 +1,19 @@
 """The one place where a failed record meets the handler, for decoding, functions and sinks."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from streamlet._api.errors import JobFailed, Restartable, describe, printable, report, user_lines
+from streamlet._api.errors import (
+    JobFailed,
+    Restartable,
+    describe,
+    log,
+    printable,
+    report,
+    user_lines,
+)
 from streamlet._api.failures import (
     SAME,
     Cause,
@@ -19,21 +26,20 @@ from streamlet._api.failures import (
     Origin,
     Retry,
     is_out_of_memory,
+    jitter,
 )
 from streamlet._api.times import seconds
 from streamlet._scheduler.tasks import Host
 from streamlet._store.dead_letters import encode_letter
 from streamlet._store.status import Counts, Incident
 
-log = logging.getLogger("streamlet")
-
 QUIET_PERIOD_S = 10.0
 NOTICES_A_PERIOD = 5
 MAX_TRACKED_RUNS = 50_000
 
 
-class Decisions:
-    """One step's failures, and the dead letters that wait for its next barrier."""
+class FailureHandling:
+    """A step's operator calls `decide` at each failure, and `take_letters` at each barrier."""
 
     def __init__(self, step: str, handler: FailureHandler, host: Host, counts: Counts) -> None:
         self.last_retried: Failure | None = None
@@ -61,7 +67,7 @@ class Decisions:
     ) -> tuple[float, Any] | None:
         """The delay and the record for a retry, or None once it is settled. Raises to fail.
 
-        `ordinal` is the record's place in the step's input, which tells bad neighbours.
+        `ordinal` is the record's place in the step's input, from which `bad_in_a_row` is counted.
         """
         if is_out_of_memory(error):
             # No handler is asked: one that drops whatever fails would drop good records.
@@ -80,6 +86,7 @@ class Decisions:
             maybe_written=maybe_written,
             bad_in_a_row=self._bad_runs.add(ordinal or 0) if is_bad else 0,
         )
+        jitter.set(self._host.random.random)
         try:
             decision = self._handler(failure)
         except Exception as own_error:

@@ -11,7 +11,8 @@ from streamlet._api.failures import Cause, blame_batch_call
 from streamlet._api.steps import MapBatchStep
 from streamlet._api.times import format_duration
 from streamlet._dataflow.elements import Barrier, Batch, Watermark
-from streamlet._operators.operator import SETTLED, Environment, Operator, Snapshot
+from streamlet._dataflow.messages import Snapshot
+from streamlet._operators.operator import SETTLED, Environment, Operator
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, sleep, until
 
 SLOW_CALL_S = 1.0
@@ -33,11 +34,13 @@ class _Call:
     items: list[_Item] = field(default_factory=list)
     task: Task[None] | None = None
     done: bool = False
-    then: Watermark | None = None
-    """The newest watermark that came behind these records."""
+    watermark: Watermark | None = None
+    """The newest that came after these records, and so must follow their results."""
 
 
 class MapBatch(Operator):
+    """Three tasks share `_calls`: `_consume` fills, `_run_calls` resolves and `_pass_on` emits."""
+
     def __init__(self, step: MapBatchStep, env: Environment) -> None:
         super().__init__(step, env)
         self._step = step
@@ -56,11 +59,11 @@ class MapBatch(Operator):
         if not oldest or oldest.done or (took_s := self._host.now() - oldest.due_at) < slow_s:
             return None
         waiting = f'"{self.name}" has waited {format_duration(took_s)} for a call to succeed'
-        if failure := self.decisions.last_retried:
+        if failure := self.failures.last_retried:
             return f"{waiting}\n  last error: {describe(failure.error)} (attempt {failure.attempt})"
         return waiting
 
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         calls, step = self._calls, self._step
         for index, value in enumerate(batch.values):
             if not calls or calls[-1].task or len(calls[-1].items) == step.max_size:
@@ -71,7 +74,7 @@ class MapBatch(Operator):
 
     def _on_watermark(self, watermark: Watermark) -> Task[None]:
         if self._calls:
-            self._calls[-1].then = watermark
+            self._calls[-1].watermark = watermark
         else:
             yield from super()._on_watermark(watermark)
 
@@ -105,10 +108,10 @@ class MapBatch(Operator):
             call = self._calls[0]
             yield from self._emit(_results([i for i in call.items if i.result is not SETTLED]))
             self._calls.popleft()
-            if call.then:
-                self._broadcast(call.then)
+            if call.watermark:
+                self._broadcast(call.watermark)
             if not self._calls:
-                self.decisions.last_retried = None
+                self.failures.last_retried = None
             self._host.wake()
 
     def _resolve(self, items: list[_Item]) -> Task[None]:
@@ -133,7 +136,7 @@ class MapBatch(Operator):
         again, longest_s = [], 0.0
         for item in items:
             origin = item.batch.origin(item.index)
-            if retry := self.decisions.decide(
+            if retry := self.failures.decide(
                 item.value, error, cause, ordinal=item.ordinal, origin=origin, attempt=item.attempt
             ):
                 delay_s, item.value = retry

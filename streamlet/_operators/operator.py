@@ -1,52 +1,31 @@
 """What every step has in common: its input, its outputs, its failures and its barriers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final, Protocol
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Final
 
 from streamlet._api.errors import describe
 from streamlet._api.failures import FailureHandler, blame_function
 from streamlet._api.options import Options
-from streamlet._api.steps import Step
-from streamlet._api.times import BEFORE_TIME
+from streamlet._api.sinks import SinkContext
+from streamlet._api.steps import MAIN, Step
+from streamlet._dataflow.channels import Input, Output
 from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
-from streamlet._operators.failure_handling import Blame, Decisions
-from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, sleep, until
-from streamlet._store.manifest import SplitState, StepState
+from streamlet._dataflow.messages import Snapshot
+from streamlet._operators.failure_handling import Blame, FailureHandling
+from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, sleep, until
+from streamlet._store.manifest import KeyedState
 from streamlet._store.status import Counts
 
 MAX_LETTER_BYTES = 8 * 2**20
 """A step that holds this much in dead letters asks for a checkpoint."""
 SETTLED: Final = object()
+"""In place of a result, for a record that was dropped or dead-lettered."""
 
 
-class Input(Protocol):
-    def take(self) -> Element | None: ...
-
-
-class Output(Protocol):
-    def has_room(self) -> bool:
-        """Whether a batch may be sent. Barriers and watermarks need no room."""
-
-    def send(self, element: Element) -> None: ...
-
-
-@dataclass(slots=True)
-class Snapshot:
-    """One step's share of a checkpoint, on one worker."""
-
-    splits: dict[str, SplitState] = field(default_factory=dict)
-    parts: dict[int, bytes] = field(default_factory=dict)
-    """Changed key groups, or this worker's transaction. An empty part is deleted."""
-    watermark: int = BEFORE_TIME
-    fired_early: bool = False
-    letters: list[bytes] = field(default_factory=list)
-    records_read: int = 0
-    behind: bool = False
-    """A split is failing, or is not yet caught up."""
-
-
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Environment:
     """What a worker gives its operators."""
 
@@ -54,31 +33,41 @@ class Environment:
     options: Options
     worker: int
     handler: FailureHandler
-    on_snapshot: Callable[[str, Snapshot], None]
-    completed: int
-    """The number of the newest checkpoint that is known to be complete."""
-    closed: int
-    """The newest that the coordinator is done with, commits and all, so that the next can start."""
+    restored: int
+    """The number of the checkpoint that the worker starts from."""
+    sink_context: Callable[[str, Threads], SinkContext]
 
 
 class Operator:
-    """Passes everything on unchanged, which is all that `union` does."""
+    """One step on one worker. As it is, it passes everything on, which is all that `union` does.
+
+    The worker calls `restore` if the step has state, then `open`, runs `tasks` until the end, and
+    calls `close`. A subclass overrides `_on_batch`, and `_on_watermark` and `_snapshot` if it holds
+    anything back. They are called one at a time, in the order of the input.
+    """
 
     input: Input
 
     def __init__(self, step: Step, env: Environment) -> None:
         self.name = step.name
-        self.outputs: list[Output] = []
+        self.outputs: dict[str, list[Output]] = defaultdict(list)
+        """The edges that leave each output port."""
         self.counts = Counts()
-        self.decisions = Decisions(step.name, step.on_failure or env.handler, env.host, self.counts)
-        self.last_barrier = env.completed
+        self.failures = FailureHandling(
+            step.name, step.on_failure or env.handler, env.host, self.counts
+        )
+        self.last_barrier = env.restored
+        self.snapshot: Snapshot | None = None
+        """Left here at a barrier, for the worker's checkpoint to take."""
+        self.in_checkpoint = False
+        """From when a barrier passes until the coordinator closes its checkpoint."""
         self.blocked_since: float | None = None
         self._env = env
         self._host = env.host
         self._retrying = False
 
-    def restore(self, state: StepState, parts: Sequence[tuple[int, memoryview]]) -> None:
-        """Load this worker's share of a checkpoint."""
+    def restore(self, stored: KeyedState, parts: Sequence[tuple[int, memoryview]]) -> None:
+        """Load this worker's key groups."""
 
     def open(self) -> Task[None]:
         yield from ()
@@ -86,6 +75,10 @@ class Operator:
     def tasks(self) -> list[Task[None]]:
         """What runs for as long as the worker does."""
         return [self._consume()]
+
+    def commit(self, checkpoint: int) -> Task[None]:
+        """Called once the checkpoint that holds this step's last snapshot is complete."""
+        yield from ()
 
     def close(self) -> Task[None]:
         yield from ()
@@ -95,14 +88,14 @@ class Operator:
 
     def holdup(self) -> str | None:
         """Why this step is not moving, if that is its own doing."""
-        failure = self.decisions.last_retried
+        failure = self.failures.last_retried
         if self._retrying and failure:
             cause = f"{describe(failure.error)} (attempt {failure.attempt})"
             return f'"{self.name}" is retrying a record: {cause}'
         return None
 
     def wants_checkpoint(self) -> bool:
-        return self.decisions.letter_bytes >= MAX_LETTER_BYTES
+        return self.failures.letter_bytes >= MAX_LETTER_BYTES
 
     def _consume(self) -> Task[None]:
         """One element at a time, so a barrier cannot pass a record that is still being retried."""
@@ -115,19 +108,23 @@ class Operator:
 
     def _handle(self, element: Element) -> Task[None]:
         if isinstance(element, Batch):
-            yield from until(self._may_hold_more)
-            yield from self._on_batch(element)
+            yield from until(self._may_take_more)
+            yield from self._on_batch(element, self.input.port)
             self.counts.records_in += len(element.values)
         elif isinstance(element, Watermark):
             yield from self._on_watermark(element)
         else:
             yield from self._on_barrier(element)
 
-    def _may_hold_more(self) -> bool:
-        # Only a checkpoint that has passed is waited for: a later one's barrier is behind us.
-        return not (self.last_barrier > self._env.closed and self.wants_checkpoint())
+    def _may_take_more(self) -> bool:
+        """A step that holds enough for a checkpoint stops while the one before is still open.
 
-    def _on_batch(self, batch: Batch) -> Task[None]:
+        Otherwise it must go on, since the barrier that would relieve it is still in its input.
+        """
+        return not (self.in_checkpoint and self.wants_checkpoint())
+
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
+        """`port` is the `input` of the edge that the batch came by."""
         return self._emit(batch)
 
     def _on_watermark(self, watermark: Watermark) -> Task[None]:
@@ -135,11 +132,10 @@ class Operator:
         yield from ()
 
     def _on_barrier(self, barrier: Barrier) -> Task[None]:
-        snapshot = yield from self._snapshot(barrier)
-        snapshot.letters = self.decisions.take_letters()
-        self.last_barrier = barrier.number
+        self.snapshot = yield from self._snapshot(barrier)
+        self.snapshot.letters = self.failures.take_letters()
+        self.last_barrier, self.in_checkpoint = barrier.number, True
         self._broadcast(barrier)
-        self._env.on_snapshot(self.name, snapshot)
 
     def _snapshot(self, barrier: Barrier) -> Task[Snapshot]:
         """Settle whatever is still open, and save the step's state."""
@@ -147,16 +143,15 @@ class Operator:
         return Snapshot()
 
     def _broadcast(self, element: Watermark | Barrier) -> None:
-        for output in self.outputs:
+        for output in chain.from_iterable(self.outputs.values()):
             output.send(element)
 
-    def _emit(self, batch: Batch) -> Task[None]:
-        self.counts.records_out += len(batch.values)
-        return self._send(batch, self.outputs)
-
-    def _send(self, batch: Batch, outputs: Sequence[Output]) -> Task[None]:
+    def _emit(self, batch: Batch, port: str = MAIN) -> Task[None]:
+        """Waits for room on each edge, which is how backpressure reaches the sources."""
+        if port == MAIN:
+            self.counts.records_out += len(batch.values)
         for part in batch.cut(MAX_BATCH_RECORDS):
-            for output in outputs:
+            for output in self.outputs[port]:
                 if not output.has_room():
                     self.blocked_since = self._host.now()
                     yield from until(output.has_room)
@@ -194,14 +189,14 @@ class Operator:
         batch: Batch | None = None,
         index: int = 0,
     ) -> Task[tuple[Any, Any]]:
-        """Park on a failed call until the handler is done with it, so that order holds.
+        """Ask the handler about a failed call, and retry as it says. Later records wait meanwhile.
 
         Return the result, or `SETTLED`, and the record as the handler last left it.
         """
         origin = batch.origin(index) if batch else None
         ordinal = self.counts.records_in + index if batch else None
         attempt = 1
-        while retry := self.decisions.decide(
+        while retry := self.failures.decide(
             record, error, blame(error), ordinal=ordinal, origin=origin, attempt=attempt
         ):
             delay_s, record = retry

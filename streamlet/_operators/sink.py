@@ -11,13 +11,15 @@ from typing import Any
 
 from streamlet._api.errors import JobFailed, describe, printable
 from streamlet._api.failures import Cause
+from streamlet._api.options import Options
 from streamlet._api.sinks import Receipt, SinkContext, Writer
 from streamlet._api.steps import SinkStep
 from streamlet._dataflow.elements import Barrier, Batch
+from streamlet._dataflow.messages import Snapshot
 from streamlet._dataflow.sizes import record_sizes
-from streamlet._operators.operator import Environment, Operator, Snapshot
+from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.pending_limit import PendingLimit
-from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, until
+from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, result_of, until
 
 MAX_PENDING_BYTES = 32 * 2**20
 MAX_PART_BYTES = 4 * 2**20
@@ -27,37 +29,57 @@ IDLE_POLL_S = 0.5
 STALLED_S = 1.0
 
 
+def sink_context(
+    ids: tuple[str, str, str, int], options: Options, host: Host, step: str, threads: Threads
+) -> SinkContext:
+    job, job_id, owner, worker = ids
+    return SinkContext(
+        job=job,
+        job_id=job_id,
+        step=step,
+        worker=worker,
+        owner=owner,
+        checkpoint_interval_s=options.checkpoint_interval_s,
+        checkpoint_timeout_s=options.checkpoint_timeout_s,
+        call=threads.call,
+        now=host.now,
+    )
+
+
 class SinkOperator(Operator):
-    def __init__(
-        self,
-        step: SinkStep,
-        env: Environment,
-        context: SinkContext,
-    ) -> None:
+    """`_consume` hands records to the writer, and `_poll_writer` takes its reports.
+
+    A record is pending from the first until it is reported as delivered, or the handler gives it
+    up. A transactional sink also stops at each barrier, until the worker has called `commit`.
+    """
+
+    _writer: Writer[Any]
+
+    def __init__(self, step: SinkStep, env: Environment) -> None:
         super().__init__(step, env)
-        self.committed = env.completed
+        self._is_prepared = False
         self._sink = step.sink
         self._threads = env.host.threads()
-        self._context = context
-        self._writer: Writer[Any] = _UNOPENED
         self._pending = 0
         self._pending_bytes = 0
         self._limit = PendingLimit(env.options.checkpoint_timeout_s, step.sink._least_pending)
         self._reports: deque[Callable[[], None]] = deque()
-        self._retries: list[tuple[float, int, _Ticket, int]] = []
+        self._retries: list[tuple[float, int, _BatchReceipt, int]] = []
         self._order = count()
-        self._moved_at = 0.0
-        self._doing: str | None = None
-        """What the writer is busy with on another thread. It is left alone meanwhile."""
+        self._moved_at = env.host.now()
+        self._doing: str | None = "connecting"
+        """What the writer is busy with on another thread. No other method is called meanwhile."""
 
     def open(self) -> Task[None]:
-        self._writer = yield from self._hand_over("connecting", self._sink.open, self._context)
+        context = self._env.sink_context(self.name, self._host.threads())
+        self._writer = yield from self._call_on_thread("connecting", self._sink.open, context)
 
     def tasks(self) -> list[Task[None]]:
-        return [self._tend(), self._consume()]
+        return [self._poll_writer(), self._consume()]
 
     def close(self) -> Task[None]:
-        return result_of(self._threads.call(self._writer.close))
+        if self._doing != "connecting":
+            yield from result_of(self._threads.call(self._writer.close))
 
     def pending(self) -> int:
         return self._pending
@@ -73,7 +95,7 @@ class SinkOperator(Operator):
             return f'sink "{self.name}" is {self._doing}'
         plural = "s" * (self._pending != 1)
         lines = [f'sink "{self.name}" has {self._pending} record{plural} pending']
-        if failure := self.decisions.last_retried:
+        if failure := self.failures.last_retried:
             lines.append(f"last error: {describe(failure.error)} (attempt {failure.attempt})")
         if explanation := self._writer.explain():
             lines.append(printable(explanation))
@@ -83,7 +105,7 @@ class SinkOperator(Operator):
         """The checkpoint rule: go on only with nothing pending and no error.
 
         A failed record stays pending until its handler settles it. An error that no record owns
-        is raised here or in `_tend`, and that ends the worker before it can acknowledge.
+        is raised here or in `_poll_writer`, and that ends the worker before it can acknowledge.
         """
         while True:
             self._writer.flush()
@@ -93,18 +115,24 @@ class SinkOperator(Operator):
             yield WHEN_WOKEN
         if not self._sink.transactional:
             return Snapshot()
-        prepared = yield from self._hand_over("preparing", self._writer.prepare, barrier.number)
+        prepared = yield from self._call_on_thread(
+            "preparing", self._writer.prepare, barrier.number
+        )
+        self._is_prepared = True
         return Snapshot(parts={self._env.worker: prepared})
 
     def _on_barrier(self, barrier: Barrier) -> Task[None]:
         yield from super()._on_barrier(barrier)
-        if self._sink.transactional:
-            # Later records wait, which keeps them out of this checkpoint's transaction.
-            yield from until(lambda: self._env.completed >= barrier.number)
-            yield from self._hand_over("committing", self._writer.commit, barrier.number)
-        self.committed = barrier.number
+        # Later records wait, which keeps them out of this checkpoint's transaction.
+        yield from until(lambda: not self._is_prepared)
 
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def commit(self, checkpoint: int) -> Task[None]:
+        if self._is_prepared:
+            yield from self._call_on_thread("committing", self._writer.commit, checkpoint)
+            self._is_prepared = False
+            self._host.wake()
+
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         """Hand the batch over in parts, each small enough to keep what is pending within limits."""
         bytes_before = [0, *accumulate(record_sizes(batch.values))]
         start = 0
@@ -114,9 +142,9 @@ class SinkOperator(Operator):
             part = batch.part(start, end)
             yield from self._wait_for_room(end - start)
             size_bytes = max(part.size_bytes, bytes_before[end] - bytes_before[start])
-            ticket = _Ticket(self, part, size_bytes, self.counts.records_in + start)
-            self._add_pending(ticket, end - start)
-            self._writer.write(part.values, ticket)
+            receipt = _BatchReceipt(self, part, size_bytes, self.counts.records_in + start)
+            self._add_pending(receipt, end - start)
+            self._writer.write(part.values, receipt)
             self._host.wake()
             start = end
 
@@ -130,13 +158,13 @@ class SinkOperator(Operator):
             lambda: self._pending_bytes < MAX_PENDING_BYTES and not self._writer.full()
         )
 
-    def _hand_over(self, doing: str, method: Callable[[Any], Any], argument: Any) -> Task[Any]:
+    def _call_on_thread(self, doing: str, method: Callable[[Any], Any], argument: Any) -> Task[Any]:
         self._doing, self._moved_at = doing, self._host.now()
         result = yield from result_of(self._threads.call(partial(method, argument)))
         self._doing = None
         return result
 
-    def _tend(self) -> Task[None]:
+    def _poll_writer(self) -> Task[None]:
         while True:
             if not self._doing:
                 self._collect()
@@ -153,41 +181,46 @@ class SinkOperator(Operator):
     def _send_retries(self) -> None:
         now = self._host.now()
         while self._retries and self._retries[0][0] <= now:
-            _, _, ticket, index = heapq.heappop(self._retries)
-            self._writer.retry(ticket.retried[index][1], ticket, index)
+            _, _, receipt, index = heapq.heappop(self._retries)
+            self._writer.retry(receipt.retried[index][1], receipt, index)
 
-    def _on_delivered(self, ticket: "_Ticket", records: int) -> None:
+    def _on_delivered(self, receipt: "_BatchReceipt", records: int) -> None:
         self.counts.records_out += records
-        self._add_pending(ticket, -records)
+        self._add_pending(receipt, -records)
 
     def _on_failed(
-        self, ticket: "_Ticket", index: int, error: Exception, cause: Cause, maybe_written: bool
+        self,
+        receipt: "_BatchReceipt",
+        index: int,
+        error: Exception,
+        cause: Cause,
+        maybe_written: bool,
     ) -> None:
-        if ticket.pending == 0:
+        if receipt.pending == 0:
             raise JobFailed(
                 f'sink "{self.name}" reported a failure for a record that it had reported as '
                 f"delivered: {describe(error)}"
             )
-        attempts, record = ticket.retried.get(index, (0, ticket.batch.values[index]))
-        retry = self.decisions.decide(
+        attempts, record = receipt.retried.get(index, (0, receipt.batch.values[index]))
+        retry = self.failures.decide(
             record,
             error,
             cause,
-            ordinal=ticket.first_ordinal + index,
-            origin=ticket.batch.origin(index),
+            ordinal=receipt.first_ordinal + index,
+            origin=receipt.batch.origin(index),
             attempt=attempts + 1,
             maybe_written=maybe_written,
         )
         if retry is None:
-            self._add_pending(ticket, -1)
-            self._writer.forget(ticket, index)
+            self._add_pending(receipt, -1)
+            self._writer.forget(receipt, index)
         else:
             delay_s, record = retry
-            ticket.retried[index] = (attempts + 1, record)
-            due = (self._host.now() + delay_s, next(self._order), ticket, index)
+            receipt.retried[index] = (attempts + 1, record)
+            due = (self._host.now() + delay_s, next(self._order), receipt, index)
             heapq.heappush(self._retries, due)
 
-    def _add_pending(self, ticket: "_Ticket", records: int) -> None:
+    def _add_pending(self, receipt: "_BatchReceipt", records: int) -> None:
         if records == 0:
             return
         now = self._host.now()
@@ -197,18 +230,18 @@ class SinkOperator(Operator):
         elif not self._pending:
             self._limit.begin()
             self._moved_at = now
-        if ticket.pending == 0:
-            self._pending_bytes += ticket.size_bytes
-        ticket.pending += records
+        if receipt.pending == 0:
+            self._pending_bytes += receipt.size_bytes
+        receipt.pending += records
         self._pending += records
-        if ticket.pending < 0:
+        if receipt.pending < 0:
             raise JobFailed(f'sink "{self.name}" reported on more records than it was given')
-        if ticket.pending == 0:
-            self._pending_bytes -= ticket.size_bytes
-            # A writer that keeps the ticket must not keep the records, and their chunk, alive.
-            ticket.batch = Batch(())
+        if receipt.pending == 0:
+            self._pending_bytes -= receipt.size_bytes
+            # A writer that keeps the receipt must not keep the records, and their chunk, alive.
+            receipt.batch = Batch(())
         if self._pending == 0:
-            self.decisions.last_retried = None
+            self.failures.last_retried = None
 
     def _report(self, method: Callable[..., None], *arguments: Any) -> None:
         self._reports.append(partial(method, *arguments))
@@ -216,7 +249,7 @@ class SinkOperator(Operator):
 
 
 @dataclass(eq=False, slots=True)
-class _Ticket:
+class _BatchReceipt:
     """The `Receipt` of one batch."""
 
     sink: SinkOperator
@@ -241,24 +274,16 @@ class _Ticket:
 
 @dataclass(eq=False, slots=True)
 class _OneRecord:
-    ticket: _Ticket
+    receipt: _BatchReceipt
     index: int
 
     def delivered(self, count: int = 1) -> None:
-        self.ticket.delivered(count)
+        self.receipt.delivered(count)
 
     def failed(
         self, index: int, error: Exception, cause: Cause, *, maybe_written: bool = False
     ) -> None:
-        self.ticket.failed(self.index, error, cause, maybe_written=maybe_written)
+        self.receipt.failed(self.index, error, cause, maybe_written=maybe_written)
 
     def only(self, index: int) -> Receipt:
         return self
-
-
-class _Unopened(Writer[Any]):
-    def write(self, records: Any, receipt: Receipt) -> None:
-        raise AssertionError("a sink is opened before anything is read")
-
-
-_UNOPENED = _Unopened()

@@ -19,20 +19,20 @@ class _Stateless(Operator):
 
 
 class Map(_Stateless):
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         results, batch = yield from self._apply(self._function, batch)
         yield from self._emit(batch.with_values(results))
 
 
 class Filter(_Stateless):
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         function = self._function
         verdicts, batch = yield from self._apply(lambda value: bool(function(value)), batch)
         yield from self._emit(batch.where(verdicts))
 
 
 class FlatMap(_Stateless):
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         lists, batch = yield from self._apply(self._expand, batch)
         ends, origin = list(accumulate(map(len, lists))), batch.origin
         times = batch.times and list(chain.from_iterable(map(repeat, batch.times, map(len, lists))))
@@ -54,7 +54,7 @@ class FlatMap(_Stateless):
 class KeyBy(_Stateless):
     """Adds keys and their groups. Its outputs take each record to the group's worker."""
 
-    def _on_batch(self, batch: Batch) -> Task[None]:
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         function = self._function
         groups: list[int] = []
 
@@ -66,7 +66,7 @@ class KeyBy(_Stateless):
         if nests_too_deeply(batch.values):
             _, batch = yield from self._apply(check_nesting, batch)
         keys, batch = yield from self._apply(key_of, batch)
-        # No origin: it cannot cross processes, and a job behaves alike at any parallelism.
+        # An origin cannot cross processes. Dropping it always keeps every parallelism alike.
         yield from self._emit(
             Batch(batch.values, batch.times, no_origin, batch.size_bytes, keys, groups)
         )

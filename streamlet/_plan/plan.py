@@ -1,10 +1,9 @@
 """A job's graph, with the questions that the runtime asks of it."""
 
-from collections import defaultdict
 from typing import TypeVar
 
 from streamlet._api.job import Job
-from streamlet._api.steps import Edge, FoldStep, KeyedStep, SourceStep, Step
+from streamlet._api.steps import FoldStep, KeyedStep, Routing, SourceStep, Step
 from streamlet._plan.state_types import schema_of
 
 StepT = TypeVar("StepT", bound=Step)
@@ -17,11 +16,8 @@ class Plan:
         self.name = job.name
         self.on_failure = job._on_failure
         self.steps = list(job._graph.steps)
-        self._readers: dict[Edge, list[Step]] = defaultdict(list)
         self._sources: dict[Step, list[SourceStep]] = {}
         for step in self.steps:
-            for edge in step.inputs:
-                self._readers[edge].append(step)
             inherited = [source for edge in step.inputs for source in self._sources[edge.step]]
             self._sources[step] = (
                 [step] if isinstance(step, SourceStep) else list(dict.fromkeys(inherited))
@@ -29,9 +25,6 @@ class Plan:
 
     def of(self, kind: type[StepT]) -> list[StepT]:
         return [step for step in self.steps if isinstance(step, kind)]
-
-    def readers(self, edge: Edge) -> list[Step]:
-        return self._readers.get(edge, [])
 
     def sources_of(self, step: Step) -> list[SourceStep]:
         return self._sources[step]
@@ -46,7 +39,8 @@ class Plan:
         chains: list[list[Step]] = []
         chain_of: dict[Step, list[Step]] = {}
         for step in self.steps:
-            if isinstance(step, SourceStep | KeyedStep) or step.kind == "union":
+            routings = [edge.routing for edge in step.inputs]
+            if routings != [Routing.FORWARD] or step.kind == "union":
                 chains.append([])
                 chain_of[step] = chains[-1]
             else:

@@ -4,15 +4,7 @@ import msgspec
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
-from streamlet._api.steps import (
-    Edge,
-    FoldStep,
-    KeyedStep,
-    ProcessStep,
-    SinkStep,
-    SourceStep,
-    Step,
-)
+from streamlet._api.steps import MAIN, FoldStep, KeyedStep, ProcessStep, SinkStep, SourceStep, Step
 from streamlet._api.windows import Session
 from streamlet._plan.plan import Plan
 from streamlet._plan.state_types import check_initial, schema_of
@@ -22,6 +14,7 @@ def plan_of(job: Job) -> Plan:
     plan = Plan(job)
     if not plan.steps:
         raise InvalidJob(f'job "{plan.name}" has no source: add one with job.source(...)')
+    read = {edge.step for step in plan.steps for edge in step.inputs if edge.output == MAIN}
     named: dict[str, Step] = {}
     for step in plan.steps:
         if (other := named.setdefault(step.name, step)) is not step:
@@ -29,7 +22,7 @@ def plan_of(job: Job) -> Plan:
                 f'the id "{step.name}" is used twice, at {other.where} and {step.where}: '
                 "give each step its own"
             )
-        if not isinstance(step, SinkStep) and not plan.readers(Edge(step)):
+        if not isinstance(step, SinkStep) and step not in read:
             fix = ".sink(...), .print() or .discard()"
             if step.kind == "key_by":
                 fix = ".process(...) or .window(...).fold(...)"

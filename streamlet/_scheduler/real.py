@@ -16,7 +16,16 @@ _Work = tuple[Callable[[], Any], Future[Any]]
 LONGEST_WAIT_S = 60.0
 
 
+def in_background(function: Callable[..., None], *arguments: object) -> threading.Thread:
+    name = f"streamlet-{function.__name__.strip('_')}"
+    thread = threading.Thread(target=function, args=arguments, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
 class RealHost:
+    """A `Host` whose `run` drives one task on the caller's thread, and sleeps while it waits."""
+
     def __init__(self) -> None:
         self.random = Random()
         self.now = time.monotonic
@@ -68,9 +77,7 @@ class _Pool:
             inbox = self._idle.pop() if self._idle else None
         if inbox is None:
             inbox = queue.SimpleQueue()
-            threading.Thread(
-                target=self._serve, args=[inbox], name="streamlet-io", daemon=True
-            ).start()
+            in_background(self._serve, inbox)
         future: Future[R] = Future()
         inbox.put((function, future))
         return future

@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from random import Random
 from typing import Any, Protocol, TypeVar
 
-from streamlet._api.failures import backoff_s
-
 R = TypeVar("R")
 Task = Generator[float, None, R]
 WHEN_WOKEN = math.inf
@@ -48,12 +46,16 @@ class Host(Protocol):
         """A new pool. Its threads end with the host."""
 
 
+def never() -> bool:
+    return False
+
+
 def until(condition: Callable[[], object]) -> Task[None]:
     while not condition():
         yield WHEN_WOKEN
 
 
-def sleep(host: Host, duration_s: float, unless: Callable[[], object] = bool) -> Task[None]:
+def sleep(host: Host, duration_s: float, unless: Callable[[], object] = never) -> Task[None]:
     """Yields at least once, so that a loop of zero delays still lets other tasks run."""
     deadline = host.now() + duration_s
     yield AT_ONCE if unless() else deadline
@@ -97,22 +99,3 @@ def within(
         raise too_late()
 
     return race(task, alarm())
-
-
-def persist(
-    host: Host,
-    threads: Threads,
-    function: Callable[[], R],
-    may_retry: Callable[[Exception], bool],
-    ceiling_s: float = 5.0,
-) -> Task[R]:
-    """Call a blocking function until it succeeds, for as long as `may_retry` allows."""
-    attempt = 0
-    while True:
-        try:
-            return (yield from result_of(threads.call(function)))
-        except Exception as error:
-            if not may_retry(error):
-                raise
-        attempt += 1
-        yield from sleep(host, backoff_s(attempt, host.random.random(), ceiling_s))

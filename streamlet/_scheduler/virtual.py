@@ -9,7 +9,7 @@ from itertools import count
 from random import Random
 from typing import Literal, Self, TypeVar
 
-from streamlet._scheduler.tasks import WHEN_WOKEN, Task
+from streamlet._scheduler.tasks import WHEN_WOKEN, Task, never
 
 R = TypeVar("R")
 Action = Callable[[], object]
@@ -34,7 +34,7 @@ class Clock:
     def at(self, time: float, action: Action) -> None:
         heapq.heappush(self._due, (max(time, self.now), next(self._order), action))
 
-    def run(self, until: Callable[[], object] = bool, deadline: float = math.inf) -> None:
+    def run(self, until: Callable[[], object] = never, deadline: float = math.inf) -> None:
         """Also stops when nothing is left to do. An action may call it, and so block."""
         due = self._due
         while not until():
@@ -46,7 +46,7 @@ class Clock:
             action()
 
 
-class _Call(Future[R]):
+class _VirtualFuture(Future[R]):
     """Waiting for one takes virtual time. A real wait would keep the call from ever running."""
 
     def __init__(self, clock: Clock) -> None:
@@ -73,7 +73,7 @@ class VirtualHost:
         self.random = Random(seed)
         self.delays = delays
         self.halted = False
-        self._turn: Action = bool
+        self._turn: Action = never
         self._turn_at = WHEN_WOKEN
         self._turns = 0
 
@@ -90,7 +90,7 @@ class VirtualHost:
         return self
 
     def call(self, function: Callable[[], R], /) -> Future[R]:
-        future: Future[R] = _Call(self.clock)
+        future: Future[R] = _VirtualFuture(self.clock)
         future.add_done_callback(lambda _: self.wake())
 
         def call() -> None:
@@ -123,10 +123,10 @@ class VirtualHost:
             try:
                 self._resume_at(next(task))
             except StopIteration as finished:
-                self._turn = bool
+                self._turn = never
                 outcome.set_result(finished.value)
             except Exception as error:
-                self._turn = bool
+                self._turn = never
                 outcome.set_exception(error)
 
         self._turn = turn

@@ -14,6 +14,7 @@ _encode = msgspec.msgpack.Encoder().encode
 @dataclass(slots=True)
 class KeyGroup:
     values: dict[Any, Any] = field(default_factory=dict)
+    """By key in a file. In a `State` they are by namespace, and then by key."""
     timers: dict[Any, list[int]] = field(default_factory=dict)
     last_seen: dict[Any, int] = field(default_factory=dict)
     """The newest event time of each key, where there is a `ttl`."""

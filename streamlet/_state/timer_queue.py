@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 
-class Agenda:
+class TimerQueue:
     """Keys that share a time, as those of a window do, share one place in the heap."""
 
     def __init__(self) -> None:

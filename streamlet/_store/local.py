@@ -19,6 +19,8 @@ _MAY_PASS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EAGAIN, errno.ESTALE, 
 
 
 class LocalStore(Store):
+    """Writes by syncing and renaming. File locks guard the head, and show who is alive."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.location = os.fspath(path)
         self._root = Path(path).expanduser().absolute()

@@ -2,17 +2,18 @@
 
 import os
 import re
+from typing import cast
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Location
 from streamlet._api.stores import Store
 from streamlet._store.local import LocalStore
-from streamlet._store.patient import PatientStore
+from streamlet._store.retrying import BlockingStore
 
 
-def visit_store(location: Location) -> Store:
-    """For a command that looks in on a job. The job itself owns its retries."""
-    return PatientStore(open_store(location))
+def open_blocking_store(location: Location) -> Store:
+    """For a command. A job retries through `StoreCalls`, so that it never blocks."""
+    return cast(Store, BlockingStore(open_store(location)))
 
 
 def open_store(location: Location) -> Store:

@@ -11,7 +11,7 @@ import msgspec
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
 from streamlet._api.options import Options
-from streamlet._api.steps import Edge, SinkStep, SourceStep, Step, check_count
+from streamlet._api.steps import SinkStep, SourceStep, Step, check_count
 from streamlet._deploy.supervisor import Supervisor
 from streamlet._plan.plan import Plan
 from streamlet._plan.validation import plan_of
@@ -68,14 +68,8 @@ def run(
     clock, store = Clock(wall_at_start=time.time()), MemoryStore()
     store.heartbeat_s = 3600
     if restart_after is not None:
-        _submit(
-            plan,
-            options,
-            clock,
-            store,
-            sources.values(),
-            check_count(restart_after, "restart_after", least=0),
-        )
+        check_count(restart_after, "restart_after", least=0)
+        _submit(plan, options, clock, store, sources.values(), restart_after)
     _submit(plan, options, clock, store, sources.values(), None)
 
     outputs = Outputs({name: sink.records for name, sink in sinks.items()})
@@ -110,7 +104,7 @@ def _with_doubles(
     twin = Job(job.name, on_failure=job._on_failure)
     copies: dict[Step, Step] = {}
     for step in job._graph.steps:
-        copy = replace(step, inputs=tuple(Edge(copies[e.step], e.late) for e in step.inputs))
+        copy = replace(step, inputs=tuple(e._replace(step=copies[e.step]) for e in step.inputs))
         if isinstance(copy, SourceStep):
             copy.source, copy.idle_after_s = sources[step.name], math.inf
             copy.follow_clock = False

@@ -10,18 +10,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from streamlet._api.stores import Store
-from streamlet._coordinator.coordinator import SILENCE_S
 from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope
+from streamlet._deploy.cluster import EXIT_TIMEOUT_S, Cluster
 from streamlet._plan.plan import Plan
 from streamlet._scheduler.tasks import Task, sleep
 from streamlet._scheduler.virtual import VirtualHost
-from streamlet._worker.worker import CLOSE_TIMEOUT_S, Worker
+from streamlet._worker.worker import Worker
 
 
-class VirtualCluster:
+class VirtualCluster(Cluster):
     """Real workers, each on a host of its own, over links that keep order."""
-
-    silence_s = SILENCE_S
 
     def __init__(self, plan: Plan, store: Store, host: VirtualHost) -> None:
         self.hosts: list[VirtualHost] = []
@@ -55,7 +53,7 @@ class VirtualCluster:
         clock.at(arrival, lambda: self._receivers[receiver](envelope))
 
     def stop(self) -> Task[None]:
-        yield from sleep(self._host, CLOSE_TIMEOUT_S + 0.5, unless=self._all_ended)
+        yield from sleep(self._host, EXIT_TIMEOUT_S, unless=self._all_ended)
         for host in self.hosts:
             host.halt()
         running, self.hosts, self._running = self._running, [], []

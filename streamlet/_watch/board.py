@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from streamlet._api.errors import describe, report
+from streamlet._api.errors import describe, log, report
 from streamlet._store.status import Status
 from streamlet._watch import formatting
-from streamlet._watch.logs import log
 
 LOG_EVERY_S = 10.0
 LAST_SHOWING_S = 3.0

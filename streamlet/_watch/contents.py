@@ -30,19 +30,12 @@ MAX_KEY_READINGS = 10_000
 _decode_group = GroupCodec(Raw).decode
 
 
-class SplitContents(Struct):
-    id: str
-    position: Raw
-    ended: bool
-    watermark: datetime | None
-
-
 class SourceContents(Struct):
     name: str
     reads: str
     watermark: datetime | None
     rewind_to: datetime | None
-    splits: list[SplitContents]
+    splits: list[dict[str, Any]]
 
 
 class Entry(Struct):
@@ -110,8 +103,8 @@ def _contents(
 
 def _source(name: str, state: SourceState) -> SourceContents:
     splits = [
-        SplitContents(id, split.position, split.ended, _time(split.watermark))
-        for id, split in sorted(state.splits.items())
+        {"id": id, "position": s.position, "ended": s.ended, "watermark": _time(s.watermark)}
+        for id, s in sorted(state.splits.items())
     ]
     return SourceContents(name, state.identity, _time(state.watermark), state.rewind_to, splits)
 

@@ -7,36 +7,34 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import report
 from streamlet._api.stores import Store
-from streamlet._store.checkpoints import existing_head, read_head, read_manifest
-from streamlet._store.status import CheckpointStatus, Status, read_status
+from streamlet._store.checkpoints import existing_head, read_manifest
+from streamlet._store.liveness import Liveness
+from streamlet._store.status import CheckpointStatus, Status
 
 FEWEST_BEATS = 4
 """How long even an old heartbeat is watched, since the job's clock may differ from ours."""
 
 
 def current_status(store: Store) -> Status:
-    first, watch_until = None, 0.0
+    owner, patience_s = Liveness(store), None
     while True:
-        head, _ = read_head(store)
-        # Before the status is read, so that a run which ends in between is not taken for dead.
-        is_present = store.is_present(head.run) if head.run else False
-        status = read_status(store, head.run) or _from_checkpoint(store, head.run)
-        patience_s = store.silence_s - max(0, (datetime.now(UTC) - status.at).total_seconds())
+        status = owner.look().status or _from_checkpoint(store, owner.head.run)
+        left_s = store.silence_s - max(0, (datetime.now(UTC) - status.at).total_seconds())
+        patience_s = patience_s or max(left_s, FEWEST_BEATS * store.heartbeat_s)
         if status.has_ended:
             return status
-        if head.released:
+        if owner.head.released:
             return _at_rest(replace(status, phase="stopped"))
-        if is_present is False:
+        if owner.is_present is False:
             return _dead(status, "its process is gone, and left no last word: it was killed")
-        if is_present and patience_s > 0:
+        if owner.has_moved or (owner.is_present and left_s > 0):
             return status
-        if first is None:
-            first = status
-            watch_until = time.monotonic() + max(patience_s, FEWEST_BEATS * store.heartbeat_s)
-        elif (status.run, status.beat) != (first.run, first.beat):
-            return status
-        elif time.monotonic() > watch_until:
-            cause = "is paused, or cannot write here" if is_present else "was killed, or is cut off"
+        if owner.silent_s > patience_s:
+            cause = (
+                "is paused, or cannot write here"
+                if owner.is_present
+                else "was killed, or is cut off"
+            )
             return _dead(status, f"its heartbeat has stopped: the process {cause}")
         time.sleep(store.heartbeat_s / 5)
 

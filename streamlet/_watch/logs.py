@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
-log = logging.getLogger("streamlet")
+from streamlet._api.errors import log
 
 
 class _Stderr(logging.Handler):

@@ -5,7 +5,6 @@ import ipaddress
 import re
 import socket
 import socketserver
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,10 +14,10 @@ from typing import Any, Self
 
 import msgspec
 
-from streamlet._api.errors import InvalidJob, describe
+from streamlet._api.errors import InvalidJob, describe, log
+from streamlet._scheduler.real import in_background
 from streamlet._store.status import Status
 from streamlet._watch import formatting, metrics, page
-from streamlet._watch.logs import log
 
 LOOPBACK = "127.0.0.1"
 MAX_CONNECTIONS = 32
@@ -51,9 +50,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._connections: set[object] = set()
 
     def __enter__(self) -> Self:
-        threading.Thread(
-            target=self.serve_forever, args=[0.1], name="streamlet-http", daemon=True
-        ).start()
+        in_background(self.serve_forever, 0.1)
         return self
 
     def __exit__(self, *_: object) -> None:

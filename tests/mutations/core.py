@@ -29,7 +29,7 @@ MUTATIONS = [
         "random-job-id",
         "Each new directory gets a random job id",
         "streamlet/_coordinator/restore.py",
-        'job_id = f"{self.host.random.getrandbits(128):032x}"',
+        'job_id = f"{self._job.host.random.getrandbits(128):032x}"',
         "job_id = job",
         _OWN + "test_two_jobs_of_one_name_never_share_a_job_id",
     ),
@@ -44,8 +44,8 @@ MUTATIONS = [
         "emitted-end",
         "A split's end travels in the same queue as its records",
         "streamlet/_operators/source/fetcher.py",
-        "feed.queued += 1",
-        "feed.queued += 1; feed.ended = chunk.ended",
+        "split.queued += 1",
+        "split.queued += 1; split.ended = chunk.ended",
     ),
     Mutation(
         "aligned-barriers",
@@ -90,9 +90,9 @@ MUTATIONS = [
         "letters-in-checkpoint",
         "Dead letters are stored with the checkpoint that passes their records",
         "streamlet/_operators/operator.py",
-        "snapshot.letters = self.decisions.take_letters()",
-        "snapshot.letters = getattr(self, 'held', [])\n"
-        "        self.held = self.decisions.take_letters()",
+        "self.snapshot.letters = self.failures.take_letters()",
+        "self.snapshot.letters = getattr(self, 'held', [])\n"
+        "        self.held = self.failures.take_letters()",
     ),
     Mutation(
         "nothing-pending",
@@ -158,7 +158,7 @@ MUTATIONS = [
         "stale-messages",
         "Messages from an earlier start are ignored",
         "streamlet/_dataflow/mailbox.py",
-        "if envelope.owner == self._owner:",
+        "if envelope.owner == self.owner:",
         "if True:",
     ),
     Mutation(
@@ -172,16 +172,14 @@ MUTATIONS = [
         "later-records-wait",
         "Later records stay out of a transaction until it commits",
         "streamlet/_operators/sink.py",
-        "yield from until(lambda: self._env.completed >= barrier.number)",
-        "while self._env.completed < barrier.number:\n"
-        "                element = self.input.take()\n"
-        "                yield from self._handle(element) if element else [WHEN_WOKEN]",
+        "yield from until(lambda: not self._is_prepared)",
+        "pass",
     ),
     Mutation(
         "commit-after-checkpoint",
         "A writer commits only once the checkpoint is complete",
-        "streamlet/_operators/sink.py",
-        "yield from until(lambda: self._env.completed >= barrier.number)",
+        "streamlet/_worker/checkpoint.py",
+        "yield from until(lambda: self.phase >= Phase.COMMITTING)",
         "pass",
     ),
     Mutation(
@@ -195,8 +193,8 @@ MUTATIONS = [
         "remember-workers",
         "A checkpoint remembers every writer that was ever opened",
         "streamlet/_coordinator/restore.py",
-        "max(start.workers_ever, self.options.parallelism)",
-        "self.options.parallelism",
+        "max(start.workers_ever, self._job.options.parallelism)",
+        "self._job.options.parallelism",
     ),
     Mutation(
         "ownership-is-read",
@@ -216,7 +214,7 @@ MUTATIONS = [
         "drain-waits-for-start",
         "A drain that comes during the start still fires the restored windows",
         "streamlet/_deploy/supervisor.py",
-        "not requests.drain or monitor.has_run or self._signals",
+        "not job.drain or monitor.has_run or self._signals",
         "True",
     ),
     Mutation(
@@ -224,7 +222,7 @@ MUTATIONS = [
         "A restored watermark is sent to the workers, though it has not moved",
         "streamlet/_coordinator/event_time.py",
         "self._sent: dict[str, Watermark] = {}",
-        "self._sent = {name: s.time.watermark for name, s in self._sources.items()}",
+        "self._sent = {name: s.watermark for name, s in self._sources.items()}",
     ),
     Mutation(
         "slow-branch",
@@ -236,7 +234,7 @@ MUTATIONS = [
     Mutation(
         "ray-whole-stream",
         "A message that is cut to suit Ray's calls arrives whole",
-        "streamlet/_deploy/ray/streams.py",
+        "streamlet/_deploy/links.py",
         "del self._queued[:most_bytes]",
         "del self._queued[:]",
         _RAY + "test_records_of_any_size_cross_nodes_whole_and_in_order",
@@ -307,7 +305,7 @@ MUTATIONS = [
     Mutation(
         "slow-reads-aside",
         "Slow reads keep no other read waiting",
-        "streamlet/_operators/source/fetcher.py",
+        "streamlet/_operators/source/read_budget.py",
         "SLOW_READ_S = 0.5",
         "SLOW_READ_S = 5000",
         _LIMITS + "test_slow_reads_do_not_hold_a_healthy_split_up",
@@ -316,7 +314,7 @@ MUTATIONS = [
         "silence-is-not-idle",
         "A split is idle only on recent word from its reader",
         "streamlet/_operators/source/fetcher.py",
-        "if now > feed.answer_by:",
+        "if now > split.answer_by:",
         "if False:",
         _LIMITS + "test_a_split_whose_read_hangs_stops_being_idle",
     ),

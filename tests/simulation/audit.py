@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.steps import KeyedStep
-from streamlet._operators.keyed import codec_of
+from streamlet._state.snapshots import StateSnapshots
 from streamlet._store.checkpoints import read_blobs, read_head, read_manifest, verify
 from streamlet._store.dead_letters import letter_files, read_letters
 from tests.simulation.streams import MAX_DELAY_S, SECOND, decode
@@ -22,7 +22,7 @@ class Audit:
         self._plan = plan
         self._disk = disk
         self._on_caught_up = on_caught_up
-        self._codecs = {step.name: codec_of(step) for step in plan.of(KeyedStep)}
+        self._codecs = {step.name: StateSnapshots(step).codec for step in plan.of(KeyedStep)}
         self._files_of = {}
         self._newest = None
         self._uncommitted = set()

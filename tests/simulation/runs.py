@@ -2,6 +2,7 @@
 
 import re
 
+from streamlet._api.errors import Restartable
 from streamlet._api.options import Options
 from streamlet._dataflow.messages import COORDINATOR, Envelope, Exchanged, Failed, Report, Shutdown
 from streamlet._deploy.supervisor import Supervisor
@@ -72,7 +73,7 @@ class _Cluster(VirtualCluster):
 
     def new_host(self, assignment):
         self.starts += assignment.worker == 0
-        failed = Failed(f"injected: worker {assignment.worker} was lost", restartable=True)
+        failed = Failed(f"injected: worker {assignment.worker} was lost", Restartable)
         lost = Envelope(assignment.owner, assignment.worker, failed)
         name = f"{self._name}.{self.starts}/w{assignment.worker}"
         return Process(self._world, name, lambda: self.send(COORDINATOR, lost))

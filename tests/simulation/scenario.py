@@ -1,7 +1,6 @@
 """One seed, from the first submit until the job has finished and every process is gone."""
 
 import logging
-import random
 import re
 import traceback
 from contextlib import contextmanager
@@ -43,7 +42,7 @@ class Scenario(logging.Handler):
     def play(self):
         world = self.world
         try:
-            with _sealed(self.seed, self):
+            with _logging_to(self):
                 self._submit()
                 world.clock.run(deadline=world.calm_at + TIMEOUTS_TO_FINISH * world.timeout_s)
             if self._runs or not self._finished:
@@ -61,7 +60,7 @@ class Scenario(logging.Handler):
         kind = "live, then drained" if model.live else "finite"
         yield f"seed {self.seed}: {kind}; bad records: {model.failures.fate}"
         for step in self._plan.steps:
-            inputs = ", ".join(edge.step.name + ".late" * edge.late for edge in step.inputs)
+            inputs = ", ".join(edge.label for edge in step.inputs)
             detail = getattr(step, "window", None) or type(getattr(step, "sink", "")).__name__
             yield f"  step {step.name}({inputs}) {'' if detail == 'str' else detail}".rstrip()
         for history in model.histories.values():
@@ -137,16 +136,13 @@ class Scenario(logging.Handler):
 
 
 @contextmanager
-def _sealed(seed, handler):
-    """Take over the runtime's log, and the global `random` that `FailurePolicy` draws from."""
-    log, state = logging.getLogger("streamlet"), random.getstate()
+def _logging_to(handler):
+    log = logging.getLogger("streamlet")
     before = log.handlers, log.propagate, log.level
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
-    random.seed(seed)
     try:
         yield
     finally:
         log.handlers, log.propagate, level = before
         log.setLevel(level)
-        random.setstate(state)

@@ -51,14 +51,14 @@ def time_holdup(
     source: Splits, splits: Sequence[SplitStatus], newest: int, still_s: float, is_slow: bool
 ) -> str | None:
     """`newest` is the furthest watermark of this source and of those that it is joined with."""
-    step, time = source.step, source.time.watermark.time
+    step, time = source.step, source.watermark.time
     at = f" at {to_datetime(time):%F %TZ}" if time > BEFORE_TIME else ""
-    if source.time.watermark.idle and source.workers and still_s >= TIME_STILL_S:
+    if source.watermark.idle and source.workers and still_s >= TIME_STILL_S:
         return report(
             f'source "{step.name}": every split is idle, so time holds{at}',
             "windows and timers wait for the next record; follow_clock=True moves time without one",
         )
-    holder, behind_s = source.time.held_by, (newest - time) / MICROS
+    holder, behind_s = source.held_by, (newest - time) / MICROS
     is_far_behind = time > BEFORE_TIME and behind_s >= FAR_BEHIND_S
     if holder is None or behind_s <= 0 or not (still_s >= TIME_STILL_S or is_far_behind):
         return None

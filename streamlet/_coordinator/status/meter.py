@@ -9,6 +9,8 @@ SHORTEST_S = 1.0
 
 
 class Meter:
+    """Takes a `sample` at each report, and keeps the last few seconds of them."""
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, dict[str, Counts]]] = deque()
 

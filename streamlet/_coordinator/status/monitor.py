@@ -5,17 +5,14 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from streamlet._api.options import Options
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.splits import Splits
 from streamlet._coordinator.status.diagnosis import bottlenecks, time_holdup
 from streamlet._coordinator.status.meter import Meter
-from streamlet._coordinator.status.split_summary import census, most_urgent
+from streamlet._coordinator.status.split_summary import most_urgent, summarize
+from streamlet._coordinator.submission import Submission
 from streamlet._dataflow.messages import Report, Stuck
-from streamlet._plan.plan import Plan
-from streamlet._scheduler.tasks import Host
 from streamlet._store.manifest import Manifest
-from streamlet._store.retrying import StoreCalls
 from streamlet._store.status import (
     CheckpointStatus,
     Counts,
@@ -33,21 +30,23 @@ READ_FAILURE_EVERY_S = 10.0
 
 
 class Monitor:
-    def __init__(
-        self, plan: Plan, options: Options, host: Host, run: str, store: StoreCalls
-    ) -> None:
+    """One for each submit, so its totals outlive restarts.
+
+    The coordinator tells it of reports and checkpoints. The supervisor sets its phase, and asks for
+    a `status` at each heartbeat.
+    """
+
+    def __init__(self, job: Submission, run: str) -> None:
         self.phase: Phase = "starting"
         self.has_run = False
         self.finished = False
         self.drained = False
         self.error: str | None = None
-        self._plan = plan
-        self._options = options
-        self._host = host
+        self._job = job
+        self._host = job.host
         self._run = run
-        self._store = store
         self._started_at = self._now()
-        self._beat = 0
+        self._keep_heartbeat = 0
         self._restarts = 0
         self._sources: list[Discovery] = []
         self._reports: dict[int, Report] = {}
@@ -55,7 +54,7 @@ class Monitor:
         self._stuck: dict[int, str] = {}
         self._time_since: dict[str, tuple[int, float]] = {}
         """Each source's watermark, and when it was first seen there."""
-        self._earlier = {step.name: Counts() for step in plan.steps}
+        self._earlier = {step.name: Counts() for step in job.plan.steps}
         self._checkpoints: deque[CheckpointStatus] = deque(maxlen=KEPT_HISTORY)
         self._incidents: deque[Incident] = deque(maxlen=KEPT_HISTORY)
         self._next_read_failure_at = 0.0
@@ -73,7 +72,7 @@ class Monitor:
         self._restarts += 1
         self._incidents.append(Incident(self._now(), None, "restart", error))
 
-    def hear(self, worker: int, message: Report | Stuck) -> None:
+    def add_report(self, worker: int, message: Report | Stuck) -> None:
         if isinstance(message, Stuck):
             self._stuck[worker] = message.holdup
             return
@@ -94,25 +93,25 @@ class Monitor:
     def holdups(self) -> list[str]:
         """What has stopped moving, and so may keep a checkpoint from completing."""
         reported = (holdup for report in self._reports.values() for holdup in report.holdups)
-        own = (self._store.holdup, *(source.holdup for source in self._sources))
+        own = (self._job.calls.holdup, *(source.retrier.holdup for source in self._sources))
         holdups = dict.fromkeys((*self._stuck.values(), *reported, *filter(None, own)))
         return list(holdups)[:MAX_HOLDUPS]
 
     def status(self, newest: Manifest | None = None) -> Status:
         """`newest` may be a checkpoint that no barrier made: the restored one, or the last."""
-        self._beat += 1
+        self._keep_heartbeat += 1
         checkpoints = list(self._checkpoints)
         if newest and not (checkpoints and checkpoints[-1].number >= newest.number):
             checkpoints.append(CheckpointStatus.of(newest))
         sources, splits = self._sources_and_splits()
         status = Status(
-            job=self._plan.name,
+            job=self._job.plan.name,
             run=self._run,
-            beat=self._beat,
+            beat=self._keep_heartbeat,
             at=self._now(),
             started_at=self._started_at,
             phase=self.phase,
-            parallelism=self._options.parallelism,
+            parallelism=self._job.options.parallelism,
             restarts=self._restarts,
             error=self.error,
             holdups=self.holdups(),
@@ -134,7 +133,7 @@ class Monitor:
         return status
 
     def _steps(self) -> list[StepStatus]:
-        chains = enumerate(self._plan.chains(), 1)
+        chains = enumerate(self._job.plan.chains(), 1)
         chain_of = {step: number for number, chain in chains for step in chain}
         return [
             StepStatus(
@@ -145,7 +144,7 @@ class Monitor:
                 counts=self._counts(step.name),
                 pending=sum(report.pending[step.name] for report in self._reports.values()),
             )
-            for step in self._plan.steps
+            for step in self._job.plan.steps
         ]
 
     def _sources_and_splits(self) -> tuple[list[SourceStatus], list[SplitStatus]]:
@@ -157,16 +156,16 @@ class Monitor:
                 if stuck_s and split.lag_s is not None:
                     split = replace(split, lag_s=round(split.lag_s + stuck_s, 3))
                 opened[split.source].append(split)
-        counted = [census(s.splits, opened[s.splits.step.name]) for s in self._sources]
+        counted = [summarize(s.splits, opened[s.splits.step.name]) for s in self._sources]
         sources = [source for source, _ in counted]
         return sources, most_urgent((split for _, splits in counted for split in splits), sources)
 
     def _time_holdup(self, source: Splits, splits: list[SplitStatus], is_slow: bool) -> str | None:
-        name, time, now = source.step.name, source.time.watermark.time, self._host.now()
+        name, time, now = source.step.name, source.watermark.time, self._host.now()
         if name not in self._time_since or self._time_since[name][0] != time:
             self._time_since[name] = time, now
-        peers = self._plan.peers_of(source.step) | {name}
-        newest = max(s.splits.time.newest for s in self._sources if s.splits.step.name in peers)
+        peers = self._job.plan.peers_of(source.step) | {name}
+        newest = max(s.splits.newest_time for s in self._sources if s.splits.step.name in peers)
         return time_holdup(source, splits, newest, now - self._time_since[name][1], is_slow)
 
     def _counts(self, step: str) -> Counts:

@@ -13,7 +13,7 @@ MAX_LISTED_SPLITS = 256
 _URGENCY: dict[Activity, int] = {state: rank for rank, state in enumerate(get_args(Activity))}
 
 
-def census(source: Splits, opened: list[SplitStatus]) -> tuple[SourceStatus, list[SplitStatus]]:
+def summarize(source: Splits, opened: list[SplitStatus]) -> tuple[SourceStatus, list[SplitStatus]]:
     """`opened` is what the workers reported. The list adds some of the splits that wait."""
     name, total = source.step.name, len(source.lineage.splits)
     opened = [split for split in opened if split.id in source.workers]
@@ -24,13 +24,13 @@ def census(source: Splits, opened: list[SplitStatus]) -> tuple[SourceStatus, lis
     done = max(0, total - counts.total())
     counts["done"] += done
     read = done + sum(split.progress or 0 for split in opened)
-    time = source.time.watermark.time
+    time = source.watermark.time
     summary = SourceStatus(
         name=name,
         lag_s=max((split.lag_s for split in opened if split.lag_s is not None), default=None),
         progress=(round(read / total, 4) if total else 1.0) if source.finite else None,
         watermark=to_datetime(time) if time > BEFORE_TIME else None,
-        held_by=source.time.held_by,
+        held_by=source.held_by,
         split_counts={state: counts[state] for state in _URGENCY if counts[state]},
     )
     some_waiting = (

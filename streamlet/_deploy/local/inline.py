@@ -4,29 +4,29 @@ from collections.abc import Callable, Sequence
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.stores import Store
-from streamlet._coordinator.coordinator import SILENCE_S
 from streamlet._dataflow.messages import Assignment, Envelope
+from streamlet._deploy.cluster import EXIT_TIMEOUT_S, Cluster
 from streamlet._deploy.local.main_thread import MainThread
-from streamlet._deploy.watchdog import HostedWorker
+from streamlet._deploy.watchdog import WatchedWorker
 from streamlet._plan.plan import Plan
 from streamlet._scheduler.tasks import Host, Task, sleep
 from streamlet._worker.worker import CLOSE_TIMEOUT_S
 
 
-class InlineCluster:
-    silence_s = SILENCE_S
+class InlineCluster(Cluster):
+    """Its worker runs on the main thread. One that will not stop is interrupted, not killed."""
 
     def __init__(self, plan: Plan, store: Store, host: Host, main: MainThread) -> None:
         self._plan = plan
         self._store = store
         self._host = host
         self._main = main
-        self._worker: HostedWorker | None = None
+        self._worker: WatchedWorker | None = None
 
     def start(
         self, assignments: Sequence[Assignment], deliver: Callable[[Envelope], None]
     ) -> Task[None]:
-        worker = HostedWorker(
+        worker = WatchedWorker(
             self._plan, assignments[0], self._store, lambda _, sent: deliver(sent)
         )
         self._worker = worker
@@ -47,7 +47,7 @@ class InlineCluster:
             running.deliver(envelope)
 
     def stop(self) -> Task[None]:
-        yield from sleep(self._host, CLOSE_TIMEOUT_S + 0.5, unless=lambda: not self._worker)
+        yield from sleep(self._host, EXIT_TIMEOUT_S, unless=lambda: not self._worker)
         if self._worker and self._main.interrupt():
             yield from sleep(self._host, CLOSE_TIMEOUT_S, unless=lambda: not self._worker)
             if self._worker:

@@ -1,41 +1,40 @@
 """Workers as processes on this machine, joined by socket pairs."""
 
-import logging
 import resource
 import signal
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import combinations
 
-from streamlet._api.errors import NOT_USER_CODE, JobFailed, describe
+from streamlet._api.errors import NOT_USER_CODE, JobFailed, WorkerLost, describe
 from streamlet._api.stores import Store
-from streamlet._coordinator.coordinator import SILENCE_S
 from streamlet._dataflow.messages import Assignment, Envelope, Failed, Stuck
-from streamlet._deploy.links import Link
+from streamlet._deploy.cluster import EXIT_TIMEOUT_S, Cluster
 from streamlet._deploy.loader import JobReference
 from streamlet._deploy.local.sentinel import StackDumps
-from streamlet._deploy.remote import LogLine, Orders
+from streamlet._deploy.local.sockets import read_from, socket_pair, write_to
+from streamlet._deploy.remote_worker import RemoteWorker
+from streamlet._deploy.worker_spec import WorkerSpec
+from streamlet._scheduler.real import in_background
 from streamlet._scheduler.tasks import Host, Task, sleep
-from streamlet._worker.worker import CLOSE_TIMEOUT_S
 
 # -P keeps the working directory from shadowing what the worker imports before the job.
 _COMMAND = (sys.executable, "-P", "-m", "streamlet._deploy.local.child")
 
 
-class ProcessCluster:
-    silence_s = SILENCE_S
+class ProcessCluster(Cluster):
+    """Each worker has a link to the coordinator, one to every peer, and a pipe for stack dumps."""
 
     def __init__(self, job: JobReference, store: Store, host: Host) -> None:
         self._job = job
         self._store = store
         self._host = host
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._links: list[Link] = []
-        self._listening: set[Link] = set()
+        self._workers: list[RemoteWorker] = []
+        self._cleanup = ExitStack()
 
     def start(
         self, assignments: Sequence[Assignment], deliver: Callable[[Envelope], None]
@@ -44,10 +43,10 @@ class ProcessCluster:
         ends: list[dict[int, socket.socket]] = [{} for _ in assignments]
         try:
             for one, other in combinations(range(len(assignments)), 2):
-                ends[one][other], ends[other][one] = socket.socketpair()
+                ends[one][other], ends[other][one] = socket_pair()
             for assignment in assignments:
                 peers = {peer: end.fileno() for peer, end in ends[assignment.worker].items()}
-                self._spawn(assignment, peers, deliver)
+                self._spawn(RemoteWorker(assignment, deliver, self._host.wake), peers)
         except OSError as error:
             raise JobFailed(
                 f"cannot start {len(assignments)} workers ({describe(error)}): "
@@ -59,73 +58,53 @@ class ProcessCluster:
         yield from ()
 
     def send(self, worker: int, envelope: Envelope, /) -> None:
-        if worker < len(self._links):
-            self._links[worker].send(envelope)
+        if worker < len(self._workers):
+            self._workers[worker].outbox.send(envelope)
 
     def stop(self) -> Task[None]:
-        yield from sleep(self._host, CLOSE_TIMEOUT_S + 0.5, unless=lambda: not self._listening)
-        for process in self._processes:
-            process.kill()
-            process.wait()
-        self._processes, self._links, self._listening = [], [], set()
+        yield from sleep(
+            self._host, EXIT_TIMEOUT_S, lambda: all(w.has_ended for w in self._workers)
+        )
+        self._workers = []
+        self._cleanup.close()
 
-    def _spawn(
-        self, assignment: Assignment, peers: dict[int, int], deliver: Callable[[Envelope], None]
-    ) -> None:
-        ours, theirs = socket.socketpair()
-        dumps_in, dumps_out = socket.socketpair()
+    def _spawn(self, worker: RemoteWorker, peers: dict[int, int]) -> None:
+        (ours, theirs), (dumps_in, dumps_out) = socket_pair(), socket_pair()
         with theirs, dumps_out:
-            dumps = dumps_out.fileno()
             process = subprocess.Popen(
                 (*_COMMAND, str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), dumps, *peers.values()),
+                pass_fds=(theirs.fileno(), dumps_out.fileno(), *peers.values()),
                 start_new_session=True,  # Ctrl-C is for the coordinator, which stops us in order.
             )
-        link = Link(ours.detach())
-        self._processes.append(process)
-        self._links.append(link)
-        self._listening.add(link)
-
-        def on_message(message: Envelope | LogLine) -> None:
-            if isinstance(message, LogLine):
-                message.replay()
-            else:
-                deliver(message)
-
-        def tell(message: Stuck | Failed) -> None:
-            deliver(Envelope(assignment.owner, assignment.worker, message))
-
+            worker.outbox.send((sys.path, peers, dumps_out.fileno()))
+        name = f"worker {worker.assignment.worker}"
         stacks = StackDumps(dumps_in.fileno(), NOT_USER_CODE)
 
         def read_stacks() -> None:
             with dumps_in:
                 while stacks.read():
                     if stacks.held_s:
-                        tell(Stuck(f"in worker {assignment.worker}, {stacks.holdup()}"))
+                        worker.speak_for(Stuck(f"in {name}, {stacks.holdup()}"))
 
-        reader = threading.Thread(target=read_stacks, name="streamlet-link", daemon=True)
-        reader.start()
-
-        def on_end() -> None:
+        def explain(_: Exception) -> Failed:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             reader.join(1)
-            fate = _fate(process.returncode) + stacks.place
-            tell(Failed(f"worker {assignment.worker} was lost: {fate}", True, lost=True))
-            self._listening.discard(link)
-            self._host.wake()
+            return Failed(f"{name} was lost: {_fate(process.returncode)}{stacks.place}", WorkerLost)
 
-        link.listen(on_message, on_end)
-        link.send((sys.path, peers, dumps))
-        link.send(
-            Orders(
-                self._job,
-                assignment,
-                self._store,
-                logging.getLogger("streamlet").getEffectiveLevel(),
-            )
-        )
+        def end() -> None:
+            process.kill()
+            process.wait()
+            with ours, suppress(OSError):
+                ours.shutdown(socket.SHUT_RDWR)  # A child that it forked may hold the other end.
+                worker.close()
+
+        reader = in_background(read_stacks)
+        worker.listen(partial(read_from, ours), partial(write_to, ours), explain)
+        self._workers.append(worker)
+        self._cleanup.callback(end)
+        worker.outbox.send(WorkerSpec(self._job, worker.assignment, self._store))
 
 
 def _fate(code: int | None) -> str:

@@ -21,6 +21,14 @@ _READ_BYTES = 2**16
 _DUMP_TAKES_S = 0.1
 
 
+def readable(timeout_s: float, *descriptors: int) -> list[int]:
+    """With `poll`, since `select` refuses a descriptor past 1,023."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(timeout_s * 1000)]
+
+
 class StackDumps:
     """The reading end of the pipe."""
 
@@ -38,7 +46,7 @@ class StackDumps:
         if not data:
             return False
         # A dump is written a few bytes at a time.
-        while select.select([self._descriptor], [], [], _DUMP_TAKES_S)[0]:
+        while readable(_DUMP_TAKES_S, self._descriptor):
             if not (more := os.read(self._descriptor, _READ_BYTES)):
                 break
             data += more
@@ -61,7 +69,7 @@ def _watch(
     dumps = StackDumps(dumps_in, tuple(sys.argv[6:]))
     stop_by = None
     while os.getppid() == parent:
-        ready = select.select([dumps_in, signals], [], [], DUMP_EVERY_S / 4)[0]
+        ready = readable(DUMP_EVERY_S / 4, dumps_in, signals)
         if dumps_in in ready and not dumps.read():
             return
         if dumps_in in ready and dumps.held_s == 2 * DUMP_EVERY_S:

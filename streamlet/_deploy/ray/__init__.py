@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from streamlet._api.errors import InvalidJob
 from streamlet._api.options import Options
 from streamlet._api.stores import Store
+from streamlet._deploy.cluster import Cluster
 from streamlet._deploy.loader import JobReference
 from streamlet._deploy.ray.job_bundle import pack
-from streamlet._deploy.supervisor import Cluster
 from streamlet._scheduler.tasks import Host
 
 _SETTINGS = {
@@ -36,10 +36,10 @@ def ray_cluster(
     from streamlet._deploy.ray.cluster import RayCluster
     from streamlet._deploy.ray.connection import check_room, connected
 
-    parcel = pack(job)
+    bundle = pack(job)
     with connected(address):
         check_room(store, options.parallelism)
-        cluster = RayCluster(parcel, store, host)
+        cluster = RayCluster(bundle, store, host)
         try:
             yield cluster
         finally:

@@ -17,20 +17,22 @@ from ray.actor import ActorHandle
 
 from streamlet._api.errors import as_job_failure
 from streamlet._dataflow.messages import COORDINATOR, Envelope, Failed
-from streamlet._deploy.ray.faults import in_short, is_outage
-from streamlet._deploy.ray.job_bundle import Parcel
+from streamlet._deploy.links import Inbox, Outbox, pump
+from streamlet._deploy.ray.faults import lost
+from streamlet._deploy.ray.job_bundle import JobBundle
 from streamlet._deploy.ray.printing import printing_to
-from streamlet._deploy.ray.streams import PIECE_BYTES, Inbox, Outbox, in_background, pump
-from streamlet._deploy.remote import Orders
-from streamlet._deploy.watchdog import HostedWorker, tuned_interpreter
+from streamlet._deploy.ray.streams import PIECE_BYTES, write_to
+from streamlet._deploy.watchdog import WatchedWorker
+from streamlet._deploy.worker_spec import WorkerSpec
+from streamlet._scheduler.real import in_background
 
 
-class Posting(NamedTuple):
+class ActorSpec(NamedTuple):
     owner: str
     worker: int
-    orders: bytes
+    worker_spec: bytes
     """Pickled, since a store's class may be in the job's folder."""
-    parcel: "ray.ObjectRef[Parcel]"
+    bundle: "ray.ObjectRef[JobBundle]"
     directory: Path | None
     """The submitter's working directory, for a worker on its node."""
 
@@ -45,12 +47,15 @@ def release() -> str:
 
 
 class StreamletWorker:
-    """Each concurrency group has a thread, so user code never holds up a message."""
+    """The cluster calls `introduce` and then `run`, and keeps calling `next_bytes`.
+
+    Each concurrency group has a thread of its own, so user code never holds up a message.
+    """
 
     def __init__(self) -> None:
         self._outboxes: dict[int, Outbox] = {COORDINATOR: Outbox()}
         self._inboxes: dict[int, Inbox] = defaultdict(Inbox)
-        self._worker: HostedWorker | None = None
+        self._worker: WatchedWorker | None = None
         self._loaded = threading.Event()
 
     def introduce(self) -> tuple[str, str, str]:
@@ -59,24 +64,26 @@ class StreamletWorker:
         return release(), ray.get_runtime_context().get_node_id(), address
 
     @ray.method(concurrency_group="work")
-    def run(self, posting: Posting, actors: list[ActorHandle[Any]]) -> None:
+    def run(self, actor_spec: ActorSpec, actors: list[ActorHandle[Any]]) -> None:
         coordinator = self._outboxes[COORDINATOR]
 
-        def fail(text: str, restartable: bool) -> None:
-            coordinator.send(Envelope(posting.owner, posting.worker, Failed(text, restartable)))
+        def fail(failed: Failed) -> None:
+            coordinator.send(Envelope(actor_spec.owner, actor_spec.worker, failed))
 
         def lose(peer: int, error: Exception) -> None:
-            text = f"worker {peer} was lost to worker {posting.worker}: {in_short(error)}"
-            fail(text, is_outage(error))
+            fail(lost(f"worker {peer} was lost to worker {actor_spec.worker}", error))
 
         try:
             for peer, actor in enumerate(actors):
-                if peer != posting.worker:
-                    outbox = self._outboxes[peer] = Outbox()
-                    in_background(pump, outbox, posting.worker, actor, partial(lose, peer))
-            self._work(posting)
+                if peer != actor_spec.worker:
+                    self._outboxes[peer], write = (
+                        Outbox(),
+                        partial(write_to, actor, actor_spec.worker),
+                    )
+                    in_background(pump, self._outboxes[peer], write, partial(lose, peer))
+            self._work(actor_spec)
         except BaseException as error:
-            fail(str(as_job_failure(error, f"worker {posting.worker} failed")), False)
+            fail(Failed(str(as_job_failure(error, f"worker {actor_spec.worker} failed"))))
         finally:
             self._loaded.set()
             coordinator.close()
@@ -87,25 +94,21 @@ class StreamletWorker:
             for envelope in self._inboxes[sender].feed(b"".join(pieces)):
                 worker.deliver(envelope)
 
-    @ray.method(concurrency_group="speak")
-    def speak(self) -> bytes:
+    @ray.method(concurrency_group="send")
+    def next_bytes(self) -> bytes:
         """The coordinator is no actor and cannot be called, so it keeps asking."""
         return self._outboxes[COORDINATOR].take(PIECE_BYTES)
 
-    def _work(self, posting: Posting) -> None:
-        coordinator = self._outboxes[COORDINATOR]
-        sys.stdout = printing_to(coordinator)
+    def _work(self, actor_spec: ActorSpec) -> None:
+        sys.stdout = printing_to(self._outboxes[COORDINATOR])
         context = ray.get_runtime_context()
         copies = Path(context.get_temp_dir(), context.get_session_name(), "streamlet")
-        job = ray.get(posting.parcel).unpack(copies)
-        if posting.directory:
-            os.chdir(posting.directory)
-        orders: Orders = replace(pickle.loads(posting.orders), job=job)
-        self._worker = orders.worker(
-            lambda to, sent: self._outboxes[to].send(sent), coordinator.send
-        )
+        job = ray.get(actor_spec.bundle).unpack(copies)
+        if actor_spec.directory:
+            os.chdir(actor_spec.directory)
+        spec: WorkerSpec = replace(pickle.loads(actor_spec.worker_spec), job=job)
+        self._worker = spec.load(self._outboxes)
         self._loaded.set()
         if self._worker:
-            with tuned_interpreter():
-                self._worker.run()
+            self._worker.run()
         sys.stdout.flush()

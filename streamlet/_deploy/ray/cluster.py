@@ -1,6 +1,5 @@
 """Places the actors, listens to them, and removes them."""
 
-import logging
 import math
 import pickle
 import threading
@@ -16,38 +15,39 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from streamlet._api.errors import JobFailed, Restartable, report
+from streamlet._api.errors import JobFailed, Restartable, log, report
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
 from streamlet._coordinator.coordinator import MIN_START_TIMEOUT_S
-from streamlet._dataflow.messages import Assignment, Envelope
-from streamlet._deploy.ray.actor import Posting, StreamletWorker, release
-from streamlet._deploy.ray.faults import in_short, is_outage
-from streamlet._deploy.ray.job_bundle import Parcel
-from streamlet._deploy.ray.remote_worker import RemoteWorker
-from streamlet._deploy.remote import Orders
+from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope
+from streamlet._deploy.cluster import EXIT_TIMEOUT_S, Cluster
+from streamlet._deploy.ray.actor import ActorSpec, StreamletWorker, release
+from streamlet._deploy.ray.faults import in_short, is_outage, lost
+from streamlet._deploy.ray.job_bundle import JobBundle
+from streamlet._deploy.ray.streams import read_from, write_to
+from streamlet._deploy.remote_worker import RemoteWorker
+from streamlet._deploy.worker_spec import WorkerSpec
 from streamlet._scheduler.tasks import Host, Task, result_of, sleep, within
-from streamlet._worker.worker import CLOSE_TIMEOUT_S
-
-log = logging.getLogger("streamlet")
 
 CPU_TIMEOUT_S = 60.0
 POLL_EVERY_S = 0.05
 _SAME_RELEASE = "install the same release of Streamlet on every node"
 _ACTOR_OPTIONS: dict[str, Any] = {
     "num_cpus": 1,
-    "concurrency_groups": {"work": 1, "speak": 1},
+    "concurrency_groups": {"work": 1, "send": 1},
     "enable_task_events": False,  # Or Ray records every call for its dashboard.
 }
 _ACTOR: Any = ray.remote(**_ACTOR_OPTIONS)(StreamletWorker)
 
 
-class RayCluster:
+class RayCluster(Cluster):
+    """Reserves CPUs and starts new actors for each attempt. `close` also ends the submit's last."""
+
     silence_s = math.inf
     """Ray reports a dead actor. A silent one may be busy, so it gets the checkpoint timeout."""
 
-    def __init__(self, parcel: Parcel, store: Store, host: Host) -> None:
-        self._parcel = parcel
+    def __init__(self, bundle: JobBundle, store: Store, host: Host) -> None:
+        self._bundle = bundle
         self._store = store
         self._host = host
         self._own_node = ray.get_runtime_context().get_node_id()
@@ -58,8 +58,8 @@ class RayCluster:
         self._closing = threading.Lock()
         log.info(
             "Ray workers get %d of the job's files, and these variables: %s",
-            len(parcel.files),
-            ", ".join(parcel.variables) or "none",
+            len(bundle.files),
+            ", ".join(bundle.variables) or "none",
         )
 
     def start(
@@ -68,28 +68,28 @@ class RayCluster:
         patience_s = min(CPU_TIMEOUT_S, assignments[0].options.checkpoint_timeout_s)
         yield from self._reserve(len(assignments), patience_s)
         nodes = yield from self._launch(len(assignments))
-        parcel = ray.put(self._parcel)
-        level = logging.getLogger("streamlet").getEffectiveLevel()
+        bundle = ray.put(self._bundle)
         for assignment, actor, node in zip(assignments, self._actors, nodes, strict=True):
-            posting = Posting(
+            actor_spec = ActorSpec(
                 assignment.owner,
                 assignment.worker,
-                pickle.dumps(Orders(self._parcel.job, assignment, self._store, level)),
-                parcel,
+                pickle.dumps(WorkerSpec(self._bundle.job, assignment, self._store)),
+                bundle,
                 Path.cwd() if node == self._own_node else None,
             )
-            actor.run.remote(posting, self._actors)
-            self._workers.append(RemoteWorker(actor, assignment, deliver, self._host))
+            actor.run.remote(actor_spec, self._actors)
+            self._workers.append(worker := RemoteWorker(assignment, deliver, self._host.wake))
+            explain = partial(lost, f"worker {assignment.worker} was lost")
+            worker.listen(partial(read_from, actor), partial(write_to, actor, COORDINATOR), explain)
 
     def send(self, worker: int, envelope: Envelope, /) -> None:
         if worker < len(self._workers):
-            self._workers[worker].send(envelope)
+            self._workers[worker].outbox.send(envelope)
 
     def stop(self) -> Task[None]:
-        def all_ended() -> bool:
-            return all(worker.has_ended for worker in self._workers)
-
-        yield from sleep(self._host, CLOSE_TIMEOUT_S + 0.5, unless=all_ended)
+        yield from sleep(
+            self._host, EXIT_TIMEOUT_S, lambda: all(w.has_ended for w in self._workers)
+        )
         yield from result_of(self._threads.call(self.close))
 
     def close(self) -> None:

@@ -8,11 +8,9 @@ from contextlib import contextmanager
 
 import ray
 
-from streamlet._api.errors import InvalidJob, JobFailed, describe, report
+from streamlet._api.errors import InvalidJob, JobFailed, describe, log, report
 from streamlet._api.stores import Store
 from streamlet._deploy.ray.faults import in_short
-
-log = logging.getLogger("streamlet")
 
 CONNECT_TIMEOUT_S = 10.0
 _HOST_AND_PORT = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
@@ -35,7 +33,7 @@ def connected(address: str) -> Iterator[None]:
 
 def _connect(address: str) -> None:
     if address != "auto":
-        _knock(address)
+        _check_reachable(address)
     try:
         ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
@@ -45,7 +43,7 @@ def _connect(address: str) -> None:
         raise JobFailed(report(f"cannot join Ray at {address}: {said}", advice)) from None
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray takes most of a minute to find that nothing listens, and does not say so plainly."""
     parts = _HOST_AND_PORT.fullmatch(address)
     if not parts or int(parts[2]) >= 2**16:

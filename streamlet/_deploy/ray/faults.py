@@ -4,7 +4,8 @@ import re
 
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
-from streamlet._api.errors import describe, printable
+from streamlet._api.errors import JobFailed, Restartable, describe, printable
+from streamlet._dataflow.messages import Failed
 
 _DIGRESSION = re.compile(
     " (Some common causes|There are some potential|Last connection error|Ray killed this worker)"
@@ -15,6 +16,10 @@ def is_outage(error: BaseException) -> bool:
     """Whether Ray lost something. An error that our own code raised would only repeat."""
     is_ours = isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False)
     return isinstance(error, RayError) and not is_ours
+
+
+def lost(headline: str, error: Exception) -> Failed:
+    return Failed(f"{headline}: {in_short(error)}", Restartable if is_outage(error) else JobFailed)
 
 
 def in_short(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from streamlet._deploy.ray.folder import read_folder
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class JobBundle:
     job: JobReference
     """Its file is relative to the copy, like every path here."""
     import_root: str
@@ -48,7 +48,7 @@ class Parcel:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def pack(job: JobReference) -> Parcel:
+def pack(job: JobReference) -> JobBundle:
     file = Path(job.file).resolve()
     folder, import_root = _surroundings(file, job.module)
     # A job among installed packages is installed on the nodes too, and its neighbours are not its.
@@ -58,7 +58,7 @@ def pack(job: JobReference) -> Parcel:
         files[file] = source
     # The copy keeps its place relative to the working directory, so relative paths still hold.
     top = Path(os.path.commonpath([import_root, Path.cwd()]))
-    return Parcel(
+    return JobBundle(
         replace(job, file=str(file.relative_to(top))),
         str(import_root.relative_to(top)),
         str(Path.cwd().relative_to(top)),

@@ -7,11 +7,14 @@ import codecs
 import io
 from typing import Any, NamedTuple, TextIO
 
-from streamlet._deploy.ray.streams import Outbox
+from streamlet._deploy.links import Outbox
 
 
 class Printed(NamedTuple):
     text: str
+
+    def replay(self) -> None:
+        print(self.text, end="", flush=True)
 
 
 def printing_to(outbox: Outbox) -> TextIO:

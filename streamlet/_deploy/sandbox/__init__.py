@@ -1,17 +1,14 @@
 """`--sandbox`: loopback servers take the place of a job's real ones while it runs."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import entry_points
 
 from streamlet._api.console import Console
-from streamlet._api.errors import ConnectorError, InvalidJob, JobFailed, describe, printable
+from streamlet._api.errors import ConnectorError, InvalidJob, JobFailed, describe, log, printable
 from streamlet._api.stand_ins import Connector, StandIn
 from streamlet._deploy.sandbox.feeds import load_feed, match_feeds
-
-_log = logging.getLogger("streamlet")
 
 
 @contextmanager
@@ -30,7 +27,7 @@ def sandbox(connectors: Sequence[Connector], feeds: Mapping[str, str]) -> Iterat
                 variables = stand_in.start(list(filter(stand_in.serves, connectors)))
                 for name, value in variables.items():
                     running.enter_context(_variable(name, value))
-                    _log.info("sandbox: %s=%s", name, value)
+                    log.info("sandbox: %s=%s", name, value)
             for feed in matched_feeds:
                 load_feed(feed)
         except ConnectorError as error:
@@ -63,8 +60,8 @@ def _warn_of_what_is_real(stand_ins: Sequence[StandIn], connectors: Sequence[Con
         if not isinstance(connector, Console) and not any(s.serves(connector) for s in stand_ins)
     }
     if real:
-        _log.warning("sandbox: not redirected, and so real: %s", ", ".join(sorted(real)))
-    _log.warning("sandbox: any call that the job's own code makes is real")
+        log.warning("sandbox: not redirected, and so real: %s", ", ".join(sorted(real)))
+    log.warning("sandbox: any call that the job's own code makes is real")
 
 
 @contextmanager

@@ -11,12 +11,17 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from streamlet._api.errors import ConnectorError, InvalidJob, TransientError, describe, printable
+from streamlet._api.errors import (
+    ConnectorError,
+    InvalidJob,
+    TransientError,
+    describe,
+    log,
+    printable,
+)
 from streamlet._api.formats import Format
 from streamlet._api.sources import Source
 from streamlet._api.stand_ins import Connector, StandIn
-
-_log = logging.getLogger("streamlet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +51,7 @@ def match_feeds(
         fix = f"the job reads {_quoted(known)}" if known else "the job reads none: leave --feed out"
         raise InvalidJob(f"there is no stream or topic {_quoted(unknown)} to feed: {fix}")
     if unfed:
-        _log.warning("sandbox: no --feed for %s, so it is read as empty", _quoted(unfed))
+        log.warning("sandbox: no --feed for %s, so it is read as empty", _quoted(unfed))
     return [
         FeedFile(name, paths[name], stand_in, format)
         for (name, stand_in), format in inputs.items()
@@ -65,7 +70,7 @@ def load_feed(feed: FeedFile) -> None:
                 show(share_read, count)
     except (ConnectorError, TransientError) as error:
         raise InvalidJob(f"cannot feed {name}: {describe(error)}") from None
-    _log.log(
+    log.log(
         logging.INFO if count else logging.WARNING,
         "sandbox: fed %s to %s from %s",
         "1 record" if count == 1 else f"{count:,} records",

@@ -1,6 +1,5 @@
 """Turns fetched chunks into batches, and remembers how far each split has been emitted."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,8 +13,10 @@ from streamlet._api.sources import Chunk, Record, Split
 from streamlet._api.steps import SourceStep
 from streamlet._api.times import END_OF_TIME, MICROS, to_datetime, to_micros
 from streamlet._dataflow.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
-from streamlet._operators.operator import Environment, Operator, Snapshot
-from streamlet._operators.source.fetcher import Feed, Fetched, Fetcher
+from streamlet._dataflow.messages import Snapshot
+from streamlet._operators.operator import Environment, Operator
+from streamlet._operators.source.fetcher import Fetcher
+from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._store.manifest import SplitState
 
@@ -27,56 +28,47 @@ MAX_LEAD_MICROS = 60 * MICROS
 
 
 class SourceOperator(Operator):
-    """Its input is the coordinator's barriers and watermarks."""
+    """Decodes what its `Fetcher` has queued. Its `input` brings only barriers and watermarks.
+
+    The worker calls `assign` and `align` as the coordinator's messages arrive, and sends it what is
+    in `moved`, from which the coordinator works the source's watermark out.
+    """
 
     def __init__(self, step: SourceStep, env: Environment) -> None:
         super().__init__(step, env)
-        self.feeds: dict[str, Feed] = {}
-        self.moved: dict[str, Feed] = {}
-        """Splits whose watermark or standing the coordinator has yet to hear of."""
+        self.splits: dict[str, OpenSplit] = {}
+        self.moved: dict[str, OpenSplit] = {}
+        """Splits whose progress the coordinator has yet to hear of."""
         self.has_finished_split = False
         self._step = step
-        self._fetcher = Fetcher(
-            step.name,
-            step.source,
-            env.host,
-            env.options.checkpoint_timeout_s,
-            self.is_ahead,
-            self._rouse,
-        )
+        self._fetcher = Fetcher(step, env, self.is_ahead, self._mark_active)
+        self.queue = self._fetcher.queue
         self._decode_position = msgspec.json.Decoder(step.source.position_type).decode
-        self._unsaved: dict[str, Feed] = {}
+        self._unsaved: dict[str, OpenSplit] = {}
         self._batch_records = 1
         self._batch_s = 0.0
         self._slowest_elsewhere = self._slowest = END_OF_TIME
 
-    @property
-    def queue(self) -> deque[Fetched]:
-        return self._fetcher.queue
-
-    def assign(self, split: str, state: SplitState, stop: msgspec.Raw | None) -> None:
+    def assign(self, split_id: str, state: SplitState, stop: msgspec.Raw | None) -> None:
         position = self._decode_position(state.position)
         stop_at = None if stop is None else self._decode_position(stop)
-        whole = Split(split, position, parents=state.parents, stop=stop_at)
-        self.feeds[split] = Feed(whole, position, state.watermark)
-        self._fetcher.add(self.feeds[split])
+        listed = Split(split_id, position, parents=state.parents, stop=stop_at)
+        self.splits[split_id] = OpenSplit(state.watermark, listed=listed, position=position)
+        self._fetcher.unopened.append(self.splits[split_id])
 
-    def keep_pace(self, slowest_elsewhere: int) -> None:
+    def align(self, slowest_elsewhere: int) -> None:
         """Hear the lowest watermark of the splits that other workers and sources are reading."""
         self._slowest_elsewhere = slowest_elsewhere
         self._align()
 
-    def is_ahead(self, feed: Feed) -> bool:
-        return feed.watermark > self._slowest + self._step.max_delay_micros + MAX_LEAD_MICROS
+    def is_ahead(self, split: OpenSplit) -> bool:
+        return split.watermark > self._slowest + self._step.max_delay_micros + MAX_LEAD_MICROS
 
-    def _rouse(self, feed: Feed) -> None:
-        """A split is idle only while we see it empty, or time would pass its records."""
-        if feed.idle:
-            feed.idle = False
-            self.moved[feed.split.id] = feed
-
-    def is_reading(self, feed: Feed) -> bool:
-        return feed.split.id in self._fetcher.open_feeds and not feed.caught_up
+    def _mark_active(self, split: OpenSplit) -> None:
+        """Time passes an idle split, and would make any record that it holds late."""
+        if split.idle:
+            split.idle = False
+            self.moved[split.id] = split
 
     def tasks(self) -> list[Task[None]]:
         return [self._fetcher.run(), self._fetcher.watch_calls(), self._consume()]
@@ -85,7 +77,7 @@ class SourceOperator(Operator):
         return self._fetcher.close()
 
     def holdup(self) -> str | None:
-        errors = [feed.error for feed in self._fetcher.open_feeds.values() if feed.error]
+        errors = [split.error for split in self._fetcher.open_splits.values() if split.error]
         others = f", and {len(errors) - 1} more splits are failing" * (len(errors) > 1)
         return super().holdup() or (errors[0] + others if errors else None)
 
@@ -98,7 +90,7 @@ class SourceOperator(Operator):
                 yield from self._handle(element)
                 if isinstance(element, Barrier) and element.last:
                     return
-            elif queue and self._may_hold_more():
+            elif queue and self._may_take_more():
                 began_at = self._host.now()
                 records = yield from self._emit_from(queue[0])
                 yield AT_ONCE  # The rest of the chain takes the batch before the next is cut.
@@ -106,54 +98,55 @@ class SourceOperator(Operator):
             else:
                 yield WHEN_WOKEN
 
-    def _emit_from(self, fetched: Fetched) -> Task[int]:
-        feed, chunk, start = fetched.feed, fetched.chunk, fetched.emitted
+    def _emit_from(self, queued: QueuedChunk) -> Task[int]:
+        split, chunk, start = queued.split, queued.chunk, queued.emitted
         total = len(chunk.payloads)
         if total:
-            record_bytes = fetched.size_bytes // total
+            record_bytes = queued.size_bytes // total
             most = max(1, min(self._batch_records, MAX_BATCH_BYTES // record_bytes))
             payloads = chunk.payloads[start : start + most]
-            origin = partial(_origin, self.name, feed.split.id, chunk, start)
+            origin = partial(_origin, self.name, split.id, chunk, start)
             batch = Batch(payloads, None, origin, record_bytes * len(payloads))
-            batch = yield from self._decode(batch, feed, chunk, start)
+            batch = yield from self._decode(batch, split, chunk, start)
             yield from self._emit(batch)
 
             self.counts.records_in += len(payloads)
-            fetched.emitted += len(payloads)
-            feed.records += len(payloads)
-            feed.last_record_at, feed.idle = fetched.at, False
+            queued.emitted += len(payloads)
+            split.records += len(payloads)
+            split.last_record_at, split.idle = queued.fetched_at, False
             if batch.times:
                 newest = max(batch.times) - self._step.max_delay_micros
-                feed.watermark = max(feed.watermark, newest)
+                split.watermark = max(split.watermark, newest)
 
-        if fetched.emitted == total:
-            self._finish_chunk(fetched)
+        if queued.emitted == total:
+            self._finish_chunk(queued)
         elif chunk.progress is not None:
-            before, share = feed.progress or 0.0, (fetched.emitted - start) / (total - start)
-            feed.progress = before + (chunk.progress - before) * share
-        self._unsaved[feed.split.id] = feed
-        if self._step.event_time or feed.done:
-            self.moved[feed.split.id] = feed
+            before, share = split.share_read or 0.0, (queued.emitted - start) / (total - start)
+            split.share_read = before + (chunk.progress - before) * share
+        self._unsaved[split.id] = split
+        if self._step.event_time or split.done:
+            self.moved[split.id] = split
             self._align()
-        return fetched.emitted - start
+        return queued.emitted - start
 
-    def _finish_chunk(self, fetched: Fetched) -> None:
-        feed, chunk = fetched.feed, fetched.chunk
-        feed.position = chunk.position
-        feed.ended, feed.done = chunk.ended, chunk.ended or chunk.stopped
-        feed.caught_up, feed.lag_s, feed.progress = chunk.caught_up, chunk.lag_s, chunk.progress
-        quiet_s = fetched.at - feed.last_record_at
-        is_empty = chunk.caught_up and not chunk.payloads and feed.queued == 1 and not feed.error
-        feed.idle = is_empty and quiet_s >= self._step.idle_after_s
-        self.has_finished_split |= feed.done
+    def _finish_chunk(self, queued: QueuedChunk) -> None:
+        split, chunk = queued.split, queued.chunk
+        split.position = chunk.position
+        split.ended, split.done = chunk.ended, chunk.ended or chunk.stopped
+        split.caught_up, split.reading = chunk.caught_up, not (chunk.caught_up or split.done)
+        split.lag_s, split.share_read = chunk.lag_s, chunk.progress
+        quiet_s = queued.fetched_at - split.last_record_at
+        is_empty = chunk.caught_up and not chunk.payloads and split.queued == 1 and not split.error
+        split.idle = is_empty and quiet_s >= self._step.idle_after_s
+        self.has_finished_split |= split.done
         self._fetcher.finish_chunk()
 
-    def _decode(self, batch: Batch, feed: Feed, chunk: Chunk, start: int) -> Task[Batch]:
+    def _decode(self, batch: Batch, split: OpenSplit, chunk: Chunk, start: int) -> Task[Batch]:
         decode: Callable[[Any], Any] = self._step.source.format.decode
         if not all(batch.values):
             decode = partial(_unless_tombstone, decode)
         if self._step.with_records:
-            # The index of each payload rides along as its time, to survive dropped records.
+            # Dropped records shift the rest, so `times` carries each payload's index for now.
             batch.times = range(start, start + len(batch.values))
         values, batch = yield from self._apply(decode, batch, blame_format)
         if nests_too_deeply(values):
@@ -162,7 +155,7 @@ class SourceOperator(Operator):
                 lambda payload: check_nesting(decode(payload)), batch, blame_format
             )
         if batch.times is not None:
-            values = _as_records(values, batch.times, feed.split.id, chunk)
+            values = _as_records(values, batch.times, split.id, chunk)
         batch = Batch(values, None, batch.origin, batch.size_bytes)
         if self._step.event_time:
             times, batch = yield from self._apply(self._stamper(self._step.event_time), batch)
@@ -185,7 +178,7 @@ class SourceOperator(Operator):
         return stamp
 
     def _resize(self, records: int, took_s: float) -> None:
-        # An average, since credit comes back in bursts, and smaller batches would not hurry it.
+        # An average, since one batch may wait long for credit, which comes back in bursts.
         self._batch_s += (took_s - self._batch_s) / 8
         if self._batch_s > SLOW_BATCH_S:
             self._batch_s /= 2
@@ -196,33 +189,27 @@ class SourceOperator(Operator):
     def _align(self) -> None:
         if not self._step.event_time:
             return
-        feeds = self._fetcher.open_feeds.values()
-        here = min((feed.watermark for feed in feeds if not feed.caught_up), default=END_OF_TIME)
+        splits = self._fetcher.open_splits.values()
+        here = min((split.watermark for split in splits if split.reading), default=END_OF_TIME)
         before, self._slowest = self._slowest, min(here, self._slowest_elsewhere)
         if self._slowest > before:
-            for feed in feeds:
-                self._fetcher.reconsider(feed)
+            for split in splits:
+                self._fetcher.reconsider(split)
             self._host.wake()
 
     def _snapshot(self, barrier: Barrier) -> Task[Snapshot]:
         yield from ()
         # A position moves only here and at a chunk's end, past records that are emitted or settled.
         if self.queue and (head := self.queue[0]).emitted and head.chunk.details:
-            head.feed.position = head.chunk.details(head.emitted - 1).after
-        unsaved, self._unsaved = self._unsaved, {}
-        splits = {
-            split: SplitState(
-                encode_position(self._step, feed.position),
-                tuple(feed.split.parents),
-                feed.ended,
-                feed.watermark,
-            )
-            for split, feed in unsaved.items()
-        }
-        for split, feed in unsaved.items():
-            if feed.done:
-                del self.feeds[split]
-        behind = any(feed.error or not feed.caught_up for feed in self.feeds.values())
+            head.split.position = head.chunk.details(head.emitted - 1).after
+        splits = {}
+        for split in self._unsaved.values():
+            position, parents = encode_position(self._step, split.position), split.listed.parents
+            splits[split.id] = SplitState(position, tuple(parents), split.ended, split.watermark)
+            if split.done:
+                del self.splits[split.id]
+        self._unsaved.clear()
+        behind = any(split.error or not split.caught_up for split in self.splits.values())
         return Snapshot(splits=splits, records_read=self.counts.records_in, behind=behind)
 
 

@@ -23,7 +23,7 @@ def graph(status: Status) -> Html:
     columns, rows = max(b.columns.stop for b in boxes), max(b.rows.stop for b in boxes)
     width, height = _box_size(columns, rows)
     return tag(
-        "svg.graph.fitted" if columns <= READABLE_COLUMNS else "svg.graph",
+        "svg.graph.restorable_state" if columns <= READABLE_COLUMNS else "svg.graph",
         *map(_chain, boxes),
         *(_edge(steps[name], step, places) for step in status.steps for name in step.inputs),
         *(_node(step, places[step.name], step.name in at_fault) for step in status.steps),

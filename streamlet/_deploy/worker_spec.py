@@ -1,15 +1,16 @@
 """What a worker needs in a process of its own, be that a child or an actor."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamlet._api.errors import InvalidJob
+from streamlet._api.errors import InvalidJob, log
 from streamlet._api.stores import Store
-from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope, Failed, Send
+from streamlet._dataflow.messages import COORDINATOR, Assignment, Envelope, Failed
+from streamlet._deploy.links import Outbox
 from streamlet._deploy.loader import JobReference
-from streamlet._deploy.watchdog import HostedWorker
+from streamlet._deploy.watchdog import WatchedWorker
 from streamlet._plan.validation import plan_of
 from streamlet._watch.logs import kept
 
@@ -37,23 +38,29 @@ class _Forwarder(logging.Handler):
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class WorkerSpec:
+    """Pickled by the coordinator, and loaded in the worker's process."""
+
     job: JobReference
     assignment: Assignment
     store: Store
-    log_level: int
+    log_level: int = field(default_factory=log.getEffectiveLevel)
 
-    def worker(self, send: Send, forward: Callable[[LogLine], None]) -> HostedWorker | None:
+    def load(self, outboxes: Mapping[int, Outbox]) -> WatchedWorker | None:
         """Import the job on this thread. If that fails, tell the coordinator and return None."""
+
+        def send(to: int, envelope: Envelope) -> None:
+            outboxes[to].send(envelope)
+
         assignment = self.assignment
-        logger = logging.getLogger("streamlet")
-        logger.handlers, logger.propagate = [_Forwarder(assignment.worker, forward)], False
-        logger.setLevel(self.log_level)
+        log.handlers = [_Forwarder(assignment.worker, outboxes[COORDINATOR].send)]
+        log.propagate = False
+        log.setLevel(self.log_level)
         try:
             with kept():
                 job = self.job.load()
-            return HostedWorker(plan_of(job), assignment, self.store, send)
+            return WatchedWorker(plan_of(job), assignment, self.store, send)
         except InvalidJob as error:
-            failed = Failed(f"worker {assignment.worker} cannot load the job: {error}", False)
+            failed = Failed(f"worker {assignment.worker} cannot load the job: {error}")
             send(COORDINATOR, Envelope(assignment.owner, assignment.worker, failed))
             return None

@@ -1,0 +1,22 @@
+"""What lasts for a whole submit, through its restarts."""
+
+from dataclasses import dataclass, field
+
+from streamlet._api.options import Options
+from streamlet._plan.plan import Plan
+from streamlet._scheduler.tasks import Host
+from streamlet._store.retrying import StoreCalls
+
+
+@dataclass(slots=True)
+class Submission:
+    """The job, where it runs, and what the user has asked of it since it began."""
+
+    plan: Plan
+    options: Options
+    host: Host
+    calls: StoreCalls
+    stop: bool = False
+    drain: bool = False
+    savepoints: dict[str, str | None] = field(default_factory=dict)
+    """For each request, the manifest that is kept for it, once there is one."""
