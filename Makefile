@@ -4,15 +4,20 @@ BIN := $(VENV)/bin
 SEEDS ?= 1000
 JOBS ?= 2
 MINUTES ?= 30
+QUICK := tests/core tests/state tests/simulation tests/mutations tests/formats/test_files.py
 
 export AWS_EC2_METADATA_DISABLED := true
 # Or each of the tests' processes would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check soak simulate mutations chaos fuzz bench
+.PHONY: demo quick test check soak simulate mutations chaos fuzz bench
 
 demo: $(VENV)/.package
 	$(BIN)/python -m examples.demo
+
+# No server, and none of the tests that must sit through a timeout.
+quick: check
+	$(BIN)/pytest -n 2 -m "not slow" $(QUICK)
 
 # Three processes, since most tests wait on a server more than they compute.
 test: check

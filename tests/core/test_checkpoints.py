@@ -231,6 +231,7 @@ CRASHING = """
 """
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_write_loses_nothing_and_repeats_no_state(tmp_path, monkeypatch):
     for crash_at in range(1, 100):
         (tmp_path / str(crash_at)).mkdir()

@@ -188,6 +188,7 @@ def test_a_second_signal_stops_without_waiting(streamlet, tmp_path):
 
 
 @pytest.mark.parametrize("parallelism", [1, 2])
+@pytest.mark.slow
 def test_a_function_that_hangs_is_named_and_the_job_restarts(streamlet, parallelism):
     Log("in").append([1, 2])
     flags = ["--checkpoint-interval", "0.5s", "--checkpoint-timeout", "2s"]

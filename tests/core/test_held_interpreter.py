@@ -9,7 +9,7 @@ import pytest
 from tests.support.connectors import Log, Output
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.slow]
 
 JOB = """
     import ctypes, re, sys

@@ -46,6 +46,7 @@ def copy(values, sink, **options):
     job.run(max_restarts=0, **options)
 
 
+@pytest.mark.slow
 def test_checkpoints_complete_behind_a_slow_sink():
     sink = Paced(every_s=0.005)
     copy(range(1200), sink, checkpoint_interval=0.5, checkpoint_timeout=4)
@@ -101,6 +102,7 @@ LARGE = "x" * 100_000
 
 
 @pytest.mark.parametrize("inflate", [from_a_map, from_windows, from_timers])
+@pytest.mark.slow
 def test_large_values_from_small_records_count_towards_the_limit(inflate):
     class Stalling(Paced):
         def poll(self):
@@ -154,6 +156,7 @@ def test_slow_reads_do_not_hold_a_healthy_split_up():
     assert before_release == list(range(20))
 
 
+@pytest.mark.slow
 def test_a_split_whose_read_hangs_stops_being_idle(streamlet):
     log = Hanging("in", finite=False).append([0], "a").append([0], "b")
     job, late = Job("j"), Output("late")

@@ -89,6 +89,7 @@ def test_a_script_can_run_its_job_on_several_workers(streamlet):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_worker_that_dies_or_hangs_is_replaced(streamlet, fault):
     run, workers = running_job(
         streamlet, "--checkpoint-interval", "0.1s", "--checkpoint-timeout", "3s"
