@@ -149,15 +149,40 @@ def test_a_reader_stops_once_its_topic_stays_missing(mocked):
 @pytest.mark.parametrize(
     "code", [KafkaError.OFFSET_OUT_OF_RANGE, KafkaError.TOPIC_AUTHORIZATION_FAILED]
 )
-def test_one_fetch_that_is_refused_does_not_stop_the_job(mocked, run, code):
+def test_one_fetch_that_is_refused_does_not_stop_the_job(mocked, code):
     topic = mocked.create()
+    source = mocked.source(topic, start_at="latest", stop_at=None)
+    splits = list_splits(source)
     mocked.write(topic, [1])
-    source = mocked.source(topic, config={"fetch.error.backoff.ms": 10})
-    run(source)
-    mocked.write(topic, [2])
     mocked.server.fail_next(Request.FETCH, code)
 
-    assert run(source) == [2]
+    with opened(source, splits) as [reader]:
+        retrying = Retrying(reader)
+        assert read_until(retrying, lambda chunk: chunk.payloads)[0] == [b"1"]
+    assert "not final" in retrying.errors[0]
+
+
+def test_a_coordinator_that_hangs_does_not_hold_up_the_stop(mocked):
+    topic = mocked.create()
+    source = mocked.source(topic, start_at="latest")
+    positions = {split.id: split.start for split in list_splits(source)}
+    source.checkpointed(positions)
+    mocked.server.set_delay(3600)
+    errors = []
+
+    def report_and_close():
+        try:
+            source.checkpointed(positions)
+        except ConnectorError as error:
+            errors.append(str(error))
+        source.close()
+
+    stopping = threading.Thread(target=report_and_close, daemon=True)
+    stopping.start()
+    stopping.join(20)
+
+    assert not stopping.is_alive()
+    assert "offsets were not reported" in errors[0]
 
 
 def test_one_listing_that_lacks_a_partition_is_no_gap(mocked):

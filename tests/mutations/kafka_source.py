@@ -96,6 +96,14 @@ MUTATIONS = [
         f"{REPLIES}::test_a_leader_that_answers_but_serves_no_fetch_is_named",
     ),
     Mutation(
+        "kafka-report-waits-for-ever",
+        "Reporting offsets to a coordinator that hangs is given up",
+        f"{SOURCE}/group.py",
+        "COMMIT_TIMEOUT_S = 6.0",
+        "COMMIT_TIMEOUT_S = 3600.0",
+        f"{REPLIES}::test_a_coordinator_that_hangs_does_not_hold_up_the_stop",
+    ),
+    Mutation(
         "kafka-keeps-to-old-leader",
         "The consumer is replaced when a partition gets a new leader",
         f"{SOURCE}/fetcher.py",

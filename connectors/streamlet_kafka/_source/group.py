@@ -1,6 +1,7 @@
 """Reports checkpointed offsets to a consumer group, for lag tools. Nothing reads them back."""
 
 import threading
+import time
 from collections.abc import Mapping
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -9,6 +10,7 @@ from streamlet.connector import ConnectorError
 from streamlet_kafka._client import Cluster, Connection
 from streamlet_kafka._source.positions import Partition, Position
 
+COMMIT_TIMEOUT_S = 6.0
 _SETTINGS = {
     "enable.auto.commit": False,
     # With no membership, these only limit how long a commit waits for a broker that is away.
@@ -23,12 +25,24 @@ _FIXES = {
 }
 
 
+class _Outcome:
+    """The consumer's `on_commit`. Holding no client, it lets one be freed at once."""
+
+    is_known = False
+    error: KafkaError | None = None
+
+    def __call__(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
+        self.error = error or next((each.error for each in offsets if each.error), None)
+        self.is_known = True
+
+
 class Group:
     default_name = "streamlet"
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._connection: Connection[Consumer] | None = None
+        self._outcome = _Outcome()
         self._busy = threading.Lock()
 
     def report(self, positions: Mapping[str, Position]) -> None:
@@ -41,21 +55,29 @@ class Group:
             return
         name = self._cluster.config.get("group.id", self.default_name)
         with self._busy:
-            self._connection = connection = self._connection or Connection(
-                self._cluster, Consumer, fixed={**_SETTINGS, "group.id": name}
-            )
-            try:
-                committed = connection.client.commit(offsets=offsets, asynchronous=False)
-                error = next((each.error for each in committed if each.error), None)
-            except KafkaException as failure:
-                error = failure.args[0]
-            connection.client.consume(1000, 0)  # Errors and log lines would pile up otherwise.
+            own = {**_SETTINGS, "group.id": name, "on_commit": self._outcome}
+            connection = self._connection or Connection(self._cluster, Consumer, fixed=own)
+            error = self._commit(connection.client, offsets)
+            # `close` would wait for a commit that hangs, but dropping the client does not.
+            self._connection = connection if self._outcome.is_known else None
         if error:
             fix = _FIXES.get(error.code(), "the next checkpoint tries again")
             raise ConnectorError(
                 f'offsets were not reported to group "{name}", which only lag tools will notice: '
                 f"{connection.describe(error)}; {fix}"
             )
+
+    def _commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> KafkaError | None:
+        """A synchronous commit has no timeout, and a job's stop waits for this one."""
+        self._outcome.is_known = False
+        try:
+            consumer.commit(offsets=offsets, asynchronous=True)
+        except KafkaException as failure:
+            self._outcome(failure.args[0], [])
+        deadline = time.monotonic() + COMMIT_TIMEOUT_S
+        while not self._outcome.is_known and time.monotonic() < deadline:
+            consumer.consume(1000, 0.01)
+        return self._outcome.error if self._outcome.is_known else KafkaError(KafkaError._TIMED_OUT)
 
     def close(self) -> None:
         with self._busy:
