@@ -90,6 +90,15 @@ class Cluster:
             return {k: v for k, v in self.config.items() if not _SECURITY_SETTING.search(k)}
         return dict(self.config)
 
+    def number(self, name: str, default: int) -> int:
+        """A whole-number setting that the connector needs before librdkafka has checked it."""
+        try:
+            return int(self.config.get(name, default))
+        except (TypeError, ValueError):
+            raise ConnectorError(
+                f'{self.connector}\'s config is not valid: "{name}" must be a whole number'
+            ) from None
+
     def redact(self, text: str) -> str:
         for name, value in self.config.items():
             if value and _SECRET_SETTING.search(name):

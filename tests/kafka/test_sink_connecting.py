@@ -48,6 +48,13 @@ def test_an_unknown_setting_is_named(tmp_path):
         copy_job([1], sink).run(checkpoints=tmp_path)
 
 
+def test_a_setting_that_is_not_a_number_is_named(tmp_path):
+    config = {"transaction.timeout.ms": "5m"}
+    sink = KafkaSink("out", guarantee="exactly-once", bootstrap_servers=CLOSED, config=config)
+    with pytest.raises(JobFailed, match=r'config is not valid.*"transaction\.timeout\.ms"'):
+        copy_job([1], sink).run(checkpoints=tmp_path)
+
+
 def test_an_unreachable_broker_is_a_short_error(streamlet):
     servers = f"127.0.0.1:{free_port()}"
     streamlet.write("""

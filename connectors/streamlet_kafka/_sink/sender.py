@@ -108,7 +108,7 @@ class Sender:
         self._defaults = {**DEFAULTS, **(defaults or {})}
         # librdkafka times this from when a topic last changed, not from when it went missing. So
         # it gets only a short wait, and `MissingTopics` does the real one.
-        propagation_ms = int(cluster.config.get(PROPAGATION, 30_000))
+        propagation_ms = cluster.number(PROPAGATION, 30_000)
         self.propagation_s = propagation_ms / 1000
         self._fixed = {PROPAGATION: min(propagation_ms, MAX_CLIENT_PROPAGATION_MS), **(fixed or {})}
         self._waiting: deque[tuple[Batch, range]] = deque()

@@ -60,13 +60,13 @@ class Transactions:
         self._prefix = f"streamlet-{context.job}-"
         self.name = f"{self._prefix}{context.job_id}-{context.step}-{worker}"
         needed_s = context.checkpoint_interval_s + context.checkpoint_timeout_s + SLACK_S
-        timeout_ms = cluster.config.get("transaction.timeout.ms") or round(
+        timeout_ms = cluster.number("transaction.timeout.ms", 0) or round(
             min(needed_s, BROKER_CAP_S) * 1000
         )
-        self.timeout_s = int(timeout_ms) / 1000
+        self.timeout_s = timeout_ms / 1000
         defaults = {
             # librdkafka refuses one that is longer than the transaction's.
-            "socket.timeout.ms": min(SOCKET_TIMEOUT_MS, int(timeout_ms)),
+            "socket.timeout.ms": min(SOCKET_TIMEOUT_MS, timeout_ms),
             "connections.max.idle.ms": SOCKET_TIMEOUT_MS,  # See `_mark`.
         }
         fixed = {"transactional.id": self.name, "transaction.timeout.ms": timeout_ms}
