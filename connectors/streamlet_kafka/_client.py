@@ -30,7 +30,8 @@ _SECURITY_SETTING = re.compile(r"security|sasl|ssl|https|oauth")
 _SECRET_SETTING = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
 _HIDDEN_TOKEN_ERROR = "OAuth callback raised exception"
 _THREAD_NAME = re.compile(r"^\[thrd:\S*\]: ")
-# One config serves producers and consumers alike, and the sink reports on its own transactions.
+# For debugging only: warnings of settings meant for another kind of client, as one config serves
+# all kinds, and transaction errors, which the sink reports itself.
 _ROUTINE = {"CONFWARN", "GETPID", "TXNERR"}
 
 log = logging.getLogger("streamlet.kafka")
@@ -41,7 +42,10 @@ def in_sandbox() -> bool:
 
 
 class Cluster:
-    """A connector's `bootstrap_servers` and `config`. The environment is read on connecting."""
+    """A connector's `bootstrap_servers` and `config`, from which each `Connection` is made.
+
+    It is made with the job, and does no I/O. The environment is read only on connecting.
+    """
 
     def __init__(
         self,
@@ -109,6 +113,7 @@ class Cluster:
 class Connection(Generic[ClientT]):
     """A client, and the last error that it met. Errors and log lines arrive in `client.poll`.
 
+    Make it on an I/O thread, call `reach` to see that a broker answers, and `close` at the end.
     The user's settings override `defaults`, and `fixed` overrides both.
     """
 
@@ -123,11 +128,11 @@ class Connection(Generic[ClientT]):
         settings = {"client.id": "streamlet", **(defaults or {}), **cluster.settings()}
         self.servers = cluster.servers()
         self._cluster = cluster
-        self._heard = _Listener(cluster, settings.get("logger", log), settings.get("error_cb"))
+        self._listener = _Listener(cluster, settings.get("logger", log), settings.get("error_cb"))
         own: dict[str, Any] = {"bootstrap.servers": self.servers}
-        own["logger"] = own["error_cb"] = self._heard
+        own["logger"] = own["error_cb"] = self._listener
         if _logs_in_by_callback(settings):
-            own["oauth_cb"] = self._heard.tokens = _Tokens(cluster, settings)
+            own["oauth_cb"] = self._listener.tokens = _Tokens(cluster, settings)
         try:
             self._client: ClientT | None = kind({**settings, **(fixed or {}), **own})
         except (KafkaException, TypeError, ValueError) as error:
@@ -154,17 +159,17 @@ class Connection(Generic[ClientT]):
 
     @property
     def last_error(self) -> KafkaError | None:
-        return self._heard.last_error
+        return self._listener.last_error
 
     def clear_error(self) -> None:
-        self._heard.last_error = None
+        self._listener.last_error = None
 
     def describe(self, error: KafkaError | Exception) -> str:
         """An error in words, with no secret in them."""
         cause = error.args[0] if isinstance(error, KafkaException) and error.args else error
         if isinstance(cause, KafkaError):
-            return self._heard.reword(f"{cause.str()} ({cause.name().lstrip('_')})")
-        return self._heard.reword(str(cause))
+            return self._listener.reword(f"{cause.str()} ({cause.name().lstrip('_')})")
+        return self._listener.reword(str(cause))
 
     def _check_login(self) -> None:
         error = self.last_error
@@ -183,7 +188,9 @@ class Connection(Generic[ClientT]):
         """
         deadline = time.monotonic() + REACH_TIMEOUT_S
         wait_s = 0.5
-        self._heard.ceiling = logging.DEBUG  # The error below says it once.
+        self._listener.max_level = (
+            logging.DEBUG
+        )  # Each failed try is logged, and one error will do.
         try:
             while (left_s := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(KafkaException):
@@ -195,7 +202,7 @@ class Connection(Generic[ClientT]):
                     self._check_login()
                 wait_s *= 2
         finally:
-            self._heard.ceiling = logging.WARNING
+            self._listener.max_level = logging.WARNING
         reason = f": {self.describe(self.last_error)}" if self.last_error else ""
         raise TransientError(
             f"no Kafka broker answered at {self.servers} within {REACH_TIMEOUT_S:.0f} s{reason}; "
@@ -238,7 +245,7 @@ class _Tokens:
 
 
 class _Listener:
-    """librdkafka's `error_cb` and `logger`. Holding no client, it lets one be freed at once."""
+    """librdkafka's `error_cb` and `logger`. A reference to the client would make a cycle."""
 
     def __init__(
         self,
@@ -248,7 +255,7 @@ class _Listener:
     ) -> None:
         self.last_error: KafkaError | None = None
         self.tokens: _Tokens | None = None
-        self.ceiling = logging.WARNING  # librdkafka calls "errors" what it goes on to retry.
+        self.max_level = logging.WARNING  # librdkafka calls "errors" what it goes on to retry.
         self._cluster = cluster
         self._logger = logger
         self._on_error = on_error
@@ -269,7 +276,7 @@ class _Listener:
         return text
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
-        level, now = min(level, self.ceiling), time.monotonic()
+        level, now = min(level, self.max_level), time.monotonic()
         if facility in _ROUTINE or now < self._quiet_until.get(facility, 0):
             level = logging.DEBUG
         elif level > logging.DEBUG:

@@ -8,14 +8,14 @@ import pytest
 from streamlet import JobFailed
 from streamlet_kafka import KafkaSink
 from streamlet_kafka._sandbox import Request
-from streamlet_kafka._sink.transactions import SLICE_S
+from streamlet_kafka._sink.transactions import CALL_TIMEOUT_S
 from tests.kafka.sink_counting import Interrupted, assert_exactly_once, committed, counting_job
 from tests.kafka.sink_support import copy_job
 
 
 def test_a_commit_that_times_out_is_asked_again_with_no_restart(counting, relay, broker):
     def stay_silent():
-        time.sleep(3 * SLICE_S)  # Within one slice, librdkafka asks again by itself.
+        time.sleep(3 * CALL_TIMEOUT_S)  # Within one slice, librdkafka asks again by itself.
 
     relay.trap(Request.PRODUCE, Request.END_TXN, answered=True, action=stay_silent)
     job = counting_job(relay.bootstrap_servers, counting.topic, 500)

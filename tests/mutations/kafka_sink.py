@@ -32,8 +32,8 @@ MUTATIONS = [
         "ask-again",
         "A commit with an unknown outcome may only be asked again",
         "connectors/streamlet_kafka/_sink/transactions.py",
-        "if not unknown or waited_s > self._patience_s:",
-        "if verb == 'commit' or not unknown or waited_s > self._patience_s:",
+        "if not unknown or waited_s > self._retry_for_s:",
+        "if verb == 'commit' or not unknown or waited_s > self._retry_for_s:",
         _DOUBT + "test_a_commit_that_times_out_is_asked_again_with_no_restart",
     ),
     Mutation(
@@ -44,7 +44,7 @@ MUTATIONS = [
         "try:\n"
         "            self._transactions.commit(marker)\n"
         "        except TransientError:\n"
-        "            self._transactions.start_over()\n"
+        "            self._transactions.abort_and_begin()\n"
         "            self._transactions.write(batches(self._log))\n"
         "            self._transactions.commit(marker)",
         _DOUBT + "test_a_writer_that_is_fenced_at_its_commit_leaves_the_output_to_a_restore",

@@ -15,14 +15,19 @@ from streamlet_kafka._sink.transactions import Marker, Transactions
 from streamlet_kafka._sink.writer import KafkaWriter
 
 CHECKPOINT_AT_BYTES = 32 * 2**20
-MAX_FRUITLESS_ABORTS = 10
+MAX_UNEXPLAINED_ABORTS = 10
 
 
 class TransactionalWriter(KafkaWriter):
-    """A record is delivered once a broker has taken it in any transaction, since the log keeps it.
+    """Writes each epoch, the records between two barriers, in a transaction, and keeps it as a log.
 
-    One failed send spoils a transaction and hides the fate of the messages behind it. Those are
-    tried in transactions that will be aborted too, and `prepare` then writes the log again, once.
+    The runtime calls `prepare` at the barrier, once nothing is pending, and `commit` when that
+    checkpoint is complete. A record counts as delivered once a broker has taken it in any
+    transaction, even one that is aborted, since the log can write it again.
+
+    After one failed send a transaction can only be aborted, and the messages behind that one are
+    never tried. So they are tried in further transactions, to find every bad record, and `prepare`
+    then aborts and writes the log again, once.
     """
 
     def __init__(
@@ -33,16 +38,16 @@ class TransactionalWriter(KafkaWriter):
         self._log: list[Entry] = []
         self._log_bytes = 0
         self._first_write_at = 0.0
-        self._spoiled = False
-        self._fruitless_aborts = 0
+        self._must_rewrite_log = False
+        self._unexplained_aborts = 0
         self._too_large: dict[str, Rejection] = {}
         """For each topic, the smallest message that was too large since the last abort."""
         self._too_large_before: dict[str, Rejection] = {}
         transactions.fence()
         found = transactions.read_marker(marker_topic)
         self._previous = found or Marker(marker_topic, 0, context.owner)
-        # With a marker from the start, a missing one is never taken for "not committed".
-        # Committing one that is there already renews it, and tries every ACL before any record.
+        # Every writer has a marker before any output, so a restore that finds none knows that it
+        # was lost. Committing an existing one renews it, and tries the ACLs before any record.
         transactions.commit(self._previous)
 
     def wants_checkpoint(self) -> bool:
@@ -56,13 +61,13 @@ class TransactionalWriter(KafkaWriter):
                 f"{self._previous.checkpoint} was committed, yet the job is only at {checkpoint}: "
                 "it resumed from an old copy of its checkpoints, and would write records twice"
             )
-        if self._spoiled:
-            self._write_log_again()
+        if self._must_rewrite_log:
+            self._rewrite_log()
         name, marker = self._transactions.name, self._marker(checkpoint)
         return msgspec.msgpack.encode(Epoch(VERSION, name, self._previous, marker, self._log))
 
     def commit(self, checkpoint: int) -> None:
-        # An empty epoch commits too, so that an idle writer's marker never expires.
+        # Kafka forgets an offset after 7 days, so an empty epoch commits too, to renew the marker.
         marker = self._marker(checkpoint)
         self._transactions.commit(marker)
         self._previous, self._log, self._log_bytes = marker, [], 0
@@ -80,16 +85,18 @@ class TransactionalWriter(KafkaWriter):
         self._log_bytes += len(self._log[-1].messages)
         super()._add(batch)
 
-    def _judge(self, rejection: Rejection) -> None:
+    def _on_rejection(self, rejection: Rejection) -> None:
         is_bystander = rejection.error.code() in BYSTANDER
         self._needs_repair |= rejection.queued or is_bystander
         if not is_bystander:
-            self._fruitless_aborts = 0
-        super()._judge(rejection)
-        self._spoiled |= self._needs_repair  # Every repair aborts.
+            self._unexplained_aborts = 0
+        super()._on_rejection(rejection)
+        self._must_rewrite_log |= self._needs_repair  # Every repair aborts.
 
     def _send_again(self, rejection: Rejection) -> None:
-        self._spoiled = True  # Later messages may have overtaken it, and the log has their order.
+        self._must_rewrite_log = (
+            True  # Later messages may have overtaken it, and the log has their order.
+        )
         super()._send_again(rejection)
 
     def _fail(self, rejection: Rejection) -> None:
@@ -104,13 +111,13 @@ class TransactionalWriter(KafkaWriter):
 
     def _ready_to_repair(self) -> bool:
         if self._sender.in_flight:
-            self._sender.purge()  # librdkafka holds its retries back until the abort.
+            self._sender.purge()  # A failed transaction sends no more, so no report would come.
             return False
         if self._too_large:
-            self._fail_what_is_no_smaller()
+            self._fail_known_oversize()
         return True
 
-    def _fail_what_is_no_smaller(self) -> None:
+    def _fail_known_oversize(self) -> None:
         """Spare an abort for each oversize record. The next round sends the smallest first.
 
         A record is failed unsent only if two rounds have refused one that was no larger.
@@ -121,35 +128,35 @@ class TransactionalWriter(KafkaWriter):
             for topic in latest.keys() & before.keys()
             if not self._sender.compresses
         }
-        suspects, self._bystanders = sorted(self._bystanders, key=lambda r: r.size_bytes), []
+        suspects, self._to_resend = sorted(self._to_resend, key=lambda r: r.size_bytes), []
         for suspect in suspects:
             precedent = known.get(suspect.topic)
             if precedent and suspect.size_bytes >= precedent.size_bytes:
                 self._fail(Rejection(suspect.batch, suspect.position, precedent.error, queued=True))
             else:
-                self._bystanders.append(suspect)
+                self._to_resend.append(suspect)
         self._too_large, self._too_large_before = {}, latest
 
     def _reconnect(self) -> None:
-        if self._bystanders and self._fruitless_aborts:
+        if self._to_resend and self._unexplained_aborts:
             self._transactions.check_denial()
-        self._fruitless_aborts += 1
-        if self._bystanders and self._fruitless_aborts > MAX_FRUITLESS_ABORTS:
-            reason = self._sender.connection.describe(self._bystanders[0].error)
+        self._unexplained_aborts += 1
+        if self._to_resend and self._unexplained_aborts > MAX_UNEXPLAINED_ABORTS:
+            reason = self._sender.connection.describe(self._to_resend[0].error)
             raise TransientError(f'transaction "{self._transactions.name}" keeps failing: {reason}')
-        self._transactions.start_over()
+        self._transactions.abort_and_begin()
 
-    def _write_log_again(self) -> None:
-        if self._repairing:  # It can outlast the last pending record.
+    def _rewrite_log(self) -> None:
+        if self._repairing:  # The last pending record may have been dropped during a repair.
             self._repairing.result()
         self._repairing, self._needs_repair = None, False
         self._too_large, self._too_large_before = {}, {}
         # Left on, isolation would end in a repair, which would abort what `prepare` has promised.
         self._sender.stop_isolating()
-        self._transactions.start_over()
+        self._transactions.abort_and_begin()
         while rejections := self._transactions.write(batches(self._log)):
             if not self._sender.shrink_batches(rejections):
                 reason = self._sender.connection.describe(rejections[0].error)
                 raise TransientError(f"Kafka refused records that it had taken before: {reason}")
-            self._transactions.start_over()
-        self._spoiled, self._fruitless_aborts = False, 0
+            self._transactions.abort_and_begin()
+        self._must_rewrite_log, self._unexplained_aborts = False, 0

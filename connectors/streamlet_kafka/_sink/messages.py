@@ -19,7 +19,7 @@ _BATCH_HEADER_BYTES = 61
 
 
 class Messages(msgspec.Struct, array_like=True):
-    """Messages in columns, so that none is an object for the collector. Checkpoints store this."""
+    """In columns, as an object for each message would busy the collector. Checkpoints store it."""
 
     topics: list[str]
     values: list[bytes | None]
@@ -58,6 +58,8 @@ class Batch:
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
+    """A sink's functions and format. Writers call `encode` on the worker's thread."""
+
     topic: str | Callable[[Any], str]
     format: Format[Any]
     key: Callable[[Any], object] | None

@@ -10,8 +10,8 @@ from streamlet.connector import SinkContext
 from streamlet_kafka._sink.rejections import NO_TOPIC, Rejection
 from streamlet_kafka._sink.sender import Sender
 
-LOOK_EVERY_S = 0.25
-LOOK_TIMEOUT_S = 5.0
+LOOKUP_INTERVAL_S = 0.25
+LOOKUP_TIMEOUT_S = 5.0
 REMEMBER_S = 300.0
 """A topic that was missing so recently, and still is, need not stay missing all over again."""
 
@@ -28,23 +28,23 @@ class MissingTopics:
         self._held: list[Rejection] = []
         self._missing: dict[str, tuple[float, float]] = {}
         """When each topic was first and last found missing, with no other answer between."""
-        self._look: Future[dict[str, bool | None]] | None = None
+        self._lookup: Future[dict[str, bool | None]] | None = None
         self._covered = 0
         """How many messages were held when the look began. Its answer is too old for the rest."""
-        self._next_look = 0.0
+        self._next_lookup_at = 0.0
 
     def hold(self, rejection: Rejection) -> None:
         self._held.append(rejection)
 
     def poll(self) -> tuple[list[Rejection], list[Rejection]]:
         """The messages whose topic is there after all, and those whose topic stayed missing."""
-        if self._look and self._look.done():
-            exists, self._look = self._look.result(), None
+        if self._lookup and self._lookup.done():
+            exists, self._lookup = self._lookup.result(), None
             return self._release(exists)
-        if self._held and not self._look and self._context.now() >= self._next_look:
+        if self._held and not self._lookup and self._context.now() >= self._next_lookup_at:
             self._covered = len(self._held)
             topics = {rejection.topic for rejection in self._held}
-            self._look = self._context.call(partial(self._ask, topics))
+            self._lookup = self._context.call(partial(self._look_up, topics))
         return [], []
 
     def explain(self) -> str | None:
@@ -52,7 +52,7 @@ class MissingTopics:
             return None
         return f'Kafka says that it has no topic "{self._held[0].topic}": waiting to see if it does'
 
-    def _ask(self, topics: set[str]) -> dict[str, bool | None]:
+    def _look_up(self, topics: set[str]) -> dict[str, bool | None]:
         """Whether each topic exists, or None without an answer. It runs on an I/O thread.
 
         The producer takes note of the answers too, and so stops refusing a topic that is back.
@@ -60,7 +60,7 @@ class MissingTopics:
         exists: dict[str, bool | None] = dict.fromkeys(topics)
         try:
             for topic in topics:
-                found = self._sender.connection.client.list_topics(topic, LOOK_TIMEOUT_S)
+                found = self._sender.connection.client.list_topics(topic, LOOKUP_TIMEOUT_S)
                 error = found.topics[topic].error
                 exists[topic] = not (error and error.code() in NO_TOPIC)
         except TransientError:  # The producer was replaced, which says nothing about the brokers.
@@ -71,7 +71,7 @@ class MissingTopics:
 
     def _release(self, exists: dict[str, bool | None]) -> tuple[list[Rejection], list[Rejection]]:
         now = self._context.now()
-        self._next_look = now + LOOK_EVERY_S
+        self._next_lookup_at = now + LOOKUP_INTERVAL_S
         self._missing = {t: seen for t, seen in self._missing.items() if now - seen[1] < REMEMBER_S}
         gone = set()
         for topic, answer in exists.items():

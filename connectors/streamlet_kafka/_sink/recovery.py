@@ -29,13 +29,13 @@ def recover(cluster: Cluster, recovery: Recovery) -> None:
             except ConnectorError:
                 time.sleep(CONFIRM_AFTER_S)
             # That error would end the job, so it has to come twice, from separate clients.
-            writers[worker].start_over()
+            writers[worker].abort_and_begin()
             _finish(writers[worker], epoch, recovery)
 
 
 def _finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> None:
     while not _try_to_finish(transactions, epoch, recovery):
-        transactions.start_over()
+        transactions.abort_and_begin()
 
 
 def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> bool:
@@ -47,14 +47,14 @@ def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery)
             f'the checkpoint holds output of "{epoch.writer}" that may not be committed: run the '
             "job under its old name and stop it cleanly, and only then rename it"
         )
-    # If another run took over before our fence, we have fenced it, and must write nothing.
+    # A fence shuts out a newer run too. If one owns the job by now, this run must write nothing.
     recovery.confirm_ownership()
     found = transactions.read_marker(epoch.marker.topic)
     if found == epoch.marker:
         return True
     if found is None and recovery.committed:
         if epoch.marker.topic in transactions.sender.connection.reach().topics:
-            transactions.commit(epoch.marker)  # It expired. The next restore may need it.
+            transactions.commit(epoch.marker)  # It expired, and a later restore will look for it.
         return True
     if found != epoch.previous or recovery.committed:
         raise ConnectorError(_explain_marker(found, epoch))

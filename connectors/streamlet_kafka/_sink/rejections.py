@@ -1,4 +1,4 @@
-"""Whose fault a failed send is. No report is marked retriable, so its code decides."""
+"""Whose fault a failed send is. librdkafka marks no report as retriable, so its code decides."""
 
 from dataclasses import dataclass
 
@@ -61,6 +61,8 @@ class KafkaDeliveryError(KafkaException):
 
 @dataclass(slots=True)
 class Rejection:
+    """A message that was not delivered: the one at `position` in `batch`."""
+
     batch: Batch
     position: int
     error: KafkaError

@@ -19,7 +19,7 @@ SOCKET_TIMEOUT_MS = 30_000
 """A broker that is frozen keeps its connections open, so only a timeout makes a client move on."""
 PROPAGATION = "topic.metadata.propagation.max.ms"
 DEFAULTS = {
-    # Together these leave outages to librdkafka, which then keeps each partition's order.
+    # With no timeout librdkafka retries through any outage, and idempotence keeps the order.
     "enable.idempotence": True,
     "message.timeout.ms": 0,
     "partitioner": "murmur2_random",  # Java's choice of partition for a key.
@@ -40,11 +40,12 @@ LOG_WAS_CUT = "a broker may have lost records that it had acknowledged, as in an
 Callback = Callable[[KafkaError | None, Message], None]
 
 
-class _Flight:
+class _Run:
     """A run of messages in librdkafka's hands, with a callback for each place in the run.
 
-    A report cannot be told from its message, since two records may encode alike. Making callbacks
-    is a large part of the cost of sending, so later runs use a flight's callbacks again.
+    A report holds only the message, and two records may encode alike, so the callback is what says
+    which record it is about. Making callbacks is a large part of the cost of sending, so `Sender`
+    uses the object again for a later run.
     """
 
     __slots__ = ("batch", "callbacks", "delivered", "first", "on_report", "unreported")
@@ -52,11 +53,11 @@ class _Flight:
     first: int
     unreported: int
 
-    def __init__(self, landing: list["_Flight"], failed: list["_Failed"]) -> None:
+    def __init__(self, delivering: list["_Run"], failed: list["_FailureReport"]) -> None:
         self.callbacks: list[Callback] = []
         self.delivered = 0
 
-        # It only takes note: a call into the producer from here would abort the process.
+        # This runs inside the producer's `poll`, where calling the producer aborts the process.
         def on_report(place: int, error: KafkaError | None, message: Message) -> None:
             if error is not None:
                 failed.append((self, place, error, message.offset()))
@@ -64,7 +65,7 @@ class _Flight:
                 self.delivered += 1
             else:
                 self.delivered = 1
-                landing.append(self)
+                delivering.append(self)
 
         self.on_report = on_report
 
@@ -73,15 +74,15 @@ class _Flight:
         places = range(len(self.callbacks), size)
         self.callbacks += (MethodType(self.on_report, place) for place in places)
 
-    def scrap(self) -> None:
-        """The callbacks refer to the flight, and would await the collector."""
+    def discard(self) -> None:
+        """The run and its callbacks refer to each other, so only the collector would free them."""
         del self.callbacks, self.on_report
 
 
-_Failed = tuple[_Flight, int, KafkaError, int | None]
+_FailureReport = tuple[_Run, int, KafkaError, int | None]
 
 
-def _singled_out(reports: list[_Failed]) -> list[bool]:
+def _singled_out(reports: list[_FailureReport]) -> list[bool]:
     """For each report, whether its batch also had a message that the broker did not blame.
 
     A failed batch's reports come together, and their offsets count up from None, which is -1.
@@ -95,7 +96,12 @@ def _singled_out(reports: list[_Failed]) -> list[bool]:
 
 
 class Sender:
-    """It serves one thread at a time, except that `close` may come from any."""
+    """Feeds one producer, and counts what it has not reported on. It does not decide on failures.
+
+    Its owner calls `add` for each batch, `send` to fill librdkafka's queue, and `poll` to collect
+    reports. With nothing in flight, it may change the batch limits and `reconnect`. It serves one
+    thread at a time, except that `close` may come from any.
+    """
 
     def __init__(
         self,
@@ -111,12 +117,12 @@ class Sender:
         propagation_ms = cluster.number(PROPAGATION, 30_000)
         self.propagation_s = propagation_ms / 1000
         self._fixed = {PROPAGATION: min(propagation_ms, MAX_CLIENT_PROPAGATION_MS), **(fixed or {})}
-        self._waiting: deque[tuple[Batch, range]] = deque()
-        self._landing: list[_Flight] = []
-        self._failed: list[_Failed] = []
+        self._backlog: deque[tuple[Batch, range]] = deque()
+        self._delivering: list[_Run] = []
+        self._failed: list[_FailureReport] = []
         self._refused: list[Rejection] = []
-        self._flights: dict[_Flight, None] = {}  # Oldest first.
-        self._spare_flights: list[_Flight] = []
+        self._runs: dict[_Run, None] = {}  # Oldest first.
+        self._spare_runs: list[_Run] = []
         self._spare_callbacks = 0
         self._closed = False
         self.in_flight = 0
@@ -125,7 +131,7 @@ class Sender:
         self.held_bytes = 0
         """The size of the batches that were added and still have a message to settle."""
         self.denial: KafkaError | None = None
-        """Set when the producer has died because its user may write nowhere."""
+        """Set when the producer has died because its user has no Write ACL on any topic."""
         self.connection = self._connect()
         self._batch_bytes = int(cluster.config.get("batch.size", DEFAULTS["batch.size"]))
         self.compresses = any(
@@ -134,8 +140,8 @@ class Sender:
         )
 
     @property
-    def backlog(self) -> bool:
-        return bool(self._waiting)
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
 
     @property
     def is_isolating(self) -> bool:
@@ -144,8 +150,8 @@ class Sender:
 
     def oldest_topic(self) -> str:
         """The topic that the oldest run in flight begins with."""
-        flight = next(iter(self._flights))
-        return flight.batch.messages.topics[flight.first]
+        run = next(iter(self._runs))
+        return run.batch.messages.topics[run.first]
 
     def reconnect(self) -> None:
         """Replace the producer, which must have nothing in flight."""
@@ -191,12 +197,12 @@ class Sender:
         self.held_bytes += batch.size_bytes
         positions = range(len(batch.messages.values))
         for first in positions[::MAX_RUN]:
-            self._waiting.append((batch, positions[first : first + MAX_RUN]))
+            self._backlog.append((batch, positions[first : first + MAX_RUN]))
 
     def add_first(self, rejected: list[Rejection]) -> None:
         for rejection in reversed(rejected):
             position = rejection.position
-            self._waiting.appendleft((rejection.batch, range(position, position + 1)))
+            self._backlog.appendleft((rejection.batch, range(position, position + 1)))
 
     def settle(self, batch: Batch, count: int) -> None:
         """`count` more of its messages were delivered, or went to the handler."""
@@ -205,26 +211,26 @@ class Sender:
             self.held_bytes -= batch.size_bytes
 
     def discard_backlog(self) -> None:
-        self._waiting.clear()
+        self._backlog.clear()
 
     def send(self) -> None:
         """Hand librdkafka as much of what was added as it has room for."""
-        while self._waiting:
-            batch, positions = self._waiting.popleft()
+        while self._backlog:
+            batch, positions = self._backlog.popleft()
             sent, error = self._produce(batch, positions)
             rest = positions[sent:]
             if error:
                 self._refused.append(Rejection(batch, rest[0], error, queued=False))
                 rest = rest[1:]
             if rest:
-                self._waiting.appendleft((batch, rest))
+                self._backlog.appendleft((batch, rest))
                 if not error:
                     return
 
-    def poll(self, *, hurry_s: float = 0) -> list[Rejection]:
-        """Report what was delivered, and return what was not. `hurry_s` cuts lingering short."""
+    def poll(self, *, flush_s: float = 0) -> list[Rejection]:
+        """Report what was delivered, and return what was not. `flush_s` overrides linger.ms."""
         try:
-            self.connection.client.flush(hurry_s) if hurry_s else self.connection.client.poll(0)
+            self.connection.client.flush(flush_s) if flush_s else self.connection.client.poll(0)
         except KafkaException as fatal:
             if fatal.args[0].code() not in DENIED:
                 reason = self.connection.describe(fatal)
@@ -234,21 +240,21 @@ class Sender:
             self.denial = fatal.args[0]
         rejections, self._refused = self._refused, []
         for report, singled_out in zip(self._failed, _singled_out(self._failed), strict=True):
-            flight, place, error, _ = report
-            batch, position = flight.batch, flight.first + place
+            run, place, error, _ = report
+            batch, position = run.batch, run.first + place
             rejections.append(Rejection(batch, position, error, True, singled_out))
-            self._land(flight, 1)
+            self._count_reports(run, 1)
         self._failed.clear()
-        if self._landing:
+        if self._delivering:
             self.connection.clear_error()
             self.has_delivered = True
-            for flight in self._landing:
-                count, flight.delivered = flight.delivered, 0
-                if receipt := flight.batch.receipt:
+            for run in self._delivering:
+                count, run.delivered = run.delivered, 0
+                if receipt := run.batch.receipt:
                     receipt.delivered(count)
-                self.settle(flight.batch, count)
-                self._land(flight, count)
-            self._landing.clear()
+                self.settle(run.batch, count)
+                self._count_reports(run, count)
+            self._delivering.clear()
         return rejections
 
     def purge(self) -> None:
@@ -261,7 +267,7 @@ class Sender:
         connection = self.connection
         with contextlib.closing(connection), contextlib.suppress(KafkaException, TransientError):
             connection.client.purge()
-            connection.client.poll(0)  # An unserved report would hold its batch for ever.
+            connection.client.poll(0)  # Purged messages refer to their batch until reported.
 
     def _connect(self) -> Connection[Producer]:
         self.denial = None
@@ -274,47 +280,47 @@ class Sender:
 
     def _produce(self, batch: Batch, positions: range) -> tuple[int, KafkaError | None]:
         """Queue messages up to the first that is refused, or for which there is no room."""
-        flight = self._take_flight(len(positions))
-        flight.batch, flight.first = batch, positions.start
-        messages, run = batch.messages, slice(positions.start, positions.stop)
-        columns = messages.topics[run], messages.values[run], messages.keys[run]
+        run = self._take_run(len(positions))
+        run.batch, run.first = batch, positions.start
+        messages, part = batch.messages, slice(positions.start, positions.stop)
+        columns = messages.topics[part], messages.values[part], messages.keys[part]
         produce = self.connection.client.produce
         sent, error = len(positions), None
         try:
             for topic, value, key, headers, callback in zip(
-                *columns, messages.headers[run], flight.callbacks, strict=False
+                *columns, messages.headers[part], run.callbacks, strict=False
             ):
                 if headers is None:
                     produce(topic, value, key, -1, callback)
                 else:
                     produce(topic, value, key, -1, callback, None, 0, headers)  # type: ignore[arg-type]
         except (BufferError, KafkaException) as refusal:
-            sent = flight.callbacks.index(callback)
+            sent = run.callbacks.index(callback)
             if isinstance(refusal, KafkaException):
                 error = refusal.args[0]
             elif self.in_flight + sent == 0:
                 error = QUEUE_TOO_SMALL
-        flight.unreported = sent
+        run.unreported = sent
         self.in_flight += sent
-        self._land(flight, 0)
+        self._count_reports(run, 0)
         return sent, error
 
-    def _take_flight(self, size: int) -> _Flight:
-        spare = self._spare_flights
-        flight = spare.pop() if spare else _Flight(self._landing, self._failed)
-        self._spare_callbacks -= len(flight.callbacks)
-        self._flights[flight] = None
-        flight.grow(size)
-        return flight
+    def _take_run(self, size: int) -> _Run:
+        spare = self._spare_runs
+        run = spare.pop() if spare else _Run(self._delivering, self._failed)
+        self._spare_callbacks -= len(run.callbacks)
+        self._runs[run] = None
+        run.grow(size)
+        return run
 
-    def _land(self, flight: _Flight, reports: int) -> None:
+    def _count_reports(self, run: _Run, reports: int) -> None:
         self.in_flight -= reports
         self.reports += reports
-        flight.unreported -= reports
-        if flight.unreported == 0:
-            del flight.batch, self._flights[flight]
-            if self._spare_callbacks + len(flight.callbacks) <= MAX_SPARE_CALLBACKS:
-                self._spare_callbacks += len(flight.callbacks)
-                self._spare_flights.append(flight)
+        run.unreported -= reports
+        if run.unreported == 0:
+            del run.batch, self._runs[run]
+            if self._spare_callbacks + len(run.callbacks) <= MAX_SPARE_CALLBACKS:
+                self._spare_callbacks += len(run.callbacks)
+                self._spare_runs.append(run)
             else:
-                flight.scrap()
+                run.discard()

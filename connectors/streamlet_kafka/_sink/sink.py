@@ -115,7 +115,7 @@ def _await_topic(sender: Sender, topic: str) -> None:
     deadline = time.monotonic() + TOPIC_WAIT_S
     while error and error.code() in NO_TOPIC:
         if time.monotonic() > deadline:
-            # This ends a job that never ran. For any other, a restart shows whether it lasts.
+            # A `TransientError` ends a job that never ran, and otherwise a restart checks again.
             raise TransientError(
                 f'Kafka at {connection.servers} has no topic "{topic}": '
                 "create it, or correct the name"

@@ -7,43 +7,46 @@ from confluent_kafka import KafkaException
 from streamlet.connector import SinkContext
 from streamlet_kafka._sink.sender import Sender
 
-LOOK_EVERY_S = 1.0
-NO_CLUE = "the brokers have not acknowledged them: check the topic's min.insync.replicas"
+LOOKUP_INTERVAL_S = 1.0
+LIKELIEST_CAUSE = "the brokers have not acknowledged them: check the topic's min.insync.replicas"
 
 
-class StallWatch:
-    """Looks at a topic's metadata while messages are in flight and no report comes."""
+class StallMonitor:
+    """Finds out why messages are in flight and no report comes, from their topic's metadata.
+
+    The writer calls `poll` each time that it is polled itself, and `explain` for a warning.
+    """
 
     def __init__(self, sender: Sender, context: SinkContext) -> None:
         self._sender = sender
         self._context = context
         self._reports = 0
-        self._next_look = 0.0
-        self._look: Future[None] | None = None
-        self._finding: str | None = None
+        self._next_lookup_at = 0.0
+        self._lookup: Future[None] | None = None
+        self._diagnosis: str | None = None
 
     def poll(self) -> None:
         sender, now = self._sender, self._context.now()
         if not sender.in_flight or sender.reports != self._reports:
-            self._reports, self._finding = sender.reports, None
-            self._next_look = now + LOOK_EVERY_S
-        elif now >= self._next_look and (self._look is None or self._look.done()):
-            self._next_look = now + LOOK_EVERY_S
+            self._reports, self._diagnosis = sender.reports, None
+            self._next_lookup_at = now + LOOKUP_INTERVAL_S
+        elif now >= self._next_lookup_at and (self._lookup is None or self._lookup.done()):
+            self._next_lookup_at = now + LOOKUP_INTERVAL_S
             topic = sender.oldest_topic()
-            self._look = self._context.call(lambda: self._examine(topic))
+            self._lookup = self._context.call(lambda: self._diagnose(topic))
 
     def explain(self) -> str | None:
         connection = self._sender.connection
         error = connection.last_error
-        finding = self._finding or (connection.describe(error) if error else None)
+        finding = self._diagnosis or (connection.describe(error) if error else None)
         return "; ".join(filter(None, [self._sender.statistics.silent_brokers(), finding])) or None
 
-    def _examine(self, topic: str) -> None:
+    def _diagnose(self, topic: str) -> None:
         connection = self._sender.connection
         try:
-            found = connection.client.list_topics(topic, LOOK_EVERY_S).topics[topic]
+            found = connection.client.list_topics(topic, LOOKUP_INTERVAL_S).topics[topic]
         except KafkaException:
-            self._finding = None  # The question went to one broker, and says nothing of the rest.
+            self._diagnosis = None  # The question went to one broker, and says nothing of the rest.
             return
         findings = [connection.describe(found.error)] if found.error else []
         for number, partition in sorted(found.partitions.items()):
@@ -54,4 +57,4 @@ class StallWatch:
                 findings.append(f"partition {number} has {in_sync} of {replicas} replicas in sync")
         if not findings and connection.last_error:  # Such as one broker that cannot be reached.
             findings.append(connection.describe(connection.last_error))
-        self._finding = f'topic "{topic}": {", ".join(findings[:3]) or NO_CLUE}'
+        self._diagnosis = f'topic "{topic}": {", ".join(findings[:3]) or LIKELIEST_CAUSE}'

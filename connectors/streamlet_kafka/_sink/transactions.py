@@ -21,9 +21,9 @@ R = TypeVar("R")
 
 BROKER_CAP_S = 15 * 60
 """The default of a broker's transaction.max.timeout.ms."""
-SLACK_S = 10.0
+GRACE_S = 10.0
 TOPIC_WAIT_S = 3.0
-SLICE_S = 1.0
+CALL_TIMEOUT_S = 1.0
 """The timeout of one call, and so how soon `close` is noticed."""
 
 _ACL_ERRORS = DENIED | {
@@ -54,12 +54,17 @@ class Marker(msgspec.Struct, frozen=True):
 
 
 class Transactions:
-    """Every method blocks. `name` is both the transactional id and the marker's group."""
+    """Begins, commits and aborts the transactions of one worker, for its writer or for a restore.
+
+    The owner calls `fence` and `read_marker` first, and from then on a transaction is always open:
+    `commit` and `abort_and_begin` each begin the next. Every method blocks, and `close` may
+    interrupt any. `name` is both the transactional id and the marker's group.
+    """
 
     def __init__(self, cluster: Cluster, context: SinkContext, worker: int) -> None:
         self._prefix = f"streamlet-{context.job}-"
         self.name = f"{self._prefix}{context.job_id}-{context.step}-{worker}"
-        needed_s = context.checkpoint_interval_s + context.checkpoint_timeout_s + SLACK_S
+        needed_s = context.checkpoint_interval_s + context.checkpoint_timeout_s + GRACE_S
         timeout_ms = cluster.number("transaction.timeout.ms", 0) or round(
             min(needed_s, BROKER_CAP_S) * 1000
         )
@@ -67,29 +72,29 @@ class Transactions:
         defaults = {
             # librdkafka refuses one that is longer than the transaction's.
             "socket.timeout.ms": min(SOCKET_TIMEOUT_MS, timeout_ms),
-            "connections.max.idle.ms": SOCKET_TIMEOUT_MS,  # See `_mark`.
+            "connections.max.idle.ms": SOCKET_TIMEOUT_MS,  # See `_send_marker`.
         }
         fixed = {"transactional.id": self.name, "transaction.timeout.ms": timeout_ms}
         self.sender = Sender(cluster, defaults=defaults, fixed=fixed)
         self._cluster = cluster
-        self._patience_s = max(context.checkpoint_timeout_s, SLACK_S)
+        self._retry_for_s = max(context.checkpoint_timeout_s, GRACE_S)
         self._group = b""
-        self._busy = threading.Lock()
+        self._in_request = threading.Lock()
 
     def fence(self) -> None:
         """Shut out every earlier producer of this name, end its transaction, and begin one."""
-        self._ask("start", lambda: self.sender.connection.client.init_transactions(SLICE_S))
+        self._call("start", lambda: self.sender.connection.client.init_transactions(CALL_TIMEOUT_S))
         self._begin()
 
-    def start_over(self) -> None:
-        """Abort, through a new producer: after a failed send, the old one can skip sequences."""
+    def abort_and_begin(self) -> None:
+        """Fence with a new producer: after a failed send, the old one can skip sequence numbers."""
         self.sender.reconnect()
         self.fence()
 
     def check_denial(self) -> None:
-        """Raise if an ACL spoiled the transaction. Its messages say only that they were purged."""
+        """Raise if an ACL failed the transaction, whose messages say only that they were purged."""
         try:
-            self.sender.connection.client.begin_transaction()  # Refused, with the reason.
+            self.sender.connection.client.begin_transaction()  # One is open: the error says why.
         except KafkaException as refusal:
             if refusal.args[0].code() in _ACL_ERRORS:
                 # If the writer has worked, a restart shows whether the denial lasts.
@@ -102,10 +107,10 @@ class Transactions:
         consumer, deadline = connection.client, time.monotonic() + TOPIC_WAIT_S
 
         def fetch() -> TopicPartition:
-            # Unchecked, a denied group looks like an outage, and a denied topic like no marker.
-            if (news := consumer.poll(0)) is not None and (error := news.error()):
+            # `committed` raises for neither denial: a group's comes from `poll`, a topic's below.
+            if (event := consumer.poll(0)) is not None and (error := event.error()):
                 raise KafkaException(error)
-            [found] = consumer.committed([TopicPartition(topic, 0)], 2 * SLICE_S)
+            [found] = consumer.committed([TopicPartition(topic, 0)], 2 * CALL_TIMEOUT_S)
             if found.error and found.error.code() not in NO_TOPIC:
                 raise KafkaException(found.error)
             return found
@@ -113,7 +118,7 @@ class Transactions:
         with contextlib.closing(connection):
             self._group = consumer.consumer_group_metadata()
             # A topic that is unknown has no marker, but only if it stays unknown.
-            while (found := self._ask("read the marker of", fetch)).error:
+            while (found := self._call("read the marker of", fetch)).error:
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.1)
@@ -121,14 +126,14 @@ class Transactions:
 
     def write(self, batches: Iterable[Batch]) -> list[Rejection]:
         """Send everything and wait for it, or stop and return what failed, culprits first."""
-        sender, deadline = self.sender, time.monotonic() + self._patience_s
+        sender, deadline = self.sender, time.monotonic() + self._retry_for_s
         unsent, rejections = iter(batches), list[Rejection]()
         while True:
-            while not rejections and not sender.backlog and (batch := next(unsent, None)):
+            while not rejections and not sender.has_backlog and (batch := next(unsent, None)):
                 sender.add(batch)
                 sender.send()
-            rejections += sender.poll(hurry_s=0.01)
-            if not sender.in_flight and (rejections or not sender.backlog):
+            rejections += sender.poll(flush_s=0.01)
+            if not sender.in_flight and (rejections or not sender.has_backlog):
                 sender.discard_backlog()
                 return sorted(rejections, key=lambda rejection: rejection.error.code() in BYSTANDER)
             sender.purge() if rejections else sender.send()
@@ -138,8 +143,10 @@ class Transactions:
 
     def commit(self, marker: Marker) -> None:
         """Commit with `marker` and begin again. `read_marker` must have been called before."""
-        self._ask("mark", lambda: self._mark(marker))
-        self._ask("commit", lambda: self.sender.connection.client.commit_transaction(SLICE_S))
+        self._call("mark", lambda: self._send_marker(marker))
+        self._call(
+            "commit", lambda: self.sender.connection.client.commit_transaction(CALL_TIMEOUT_S)
+        )
         self._begin()
 
     def close(self) -> None:
@@ -149,14 +156,14 @@ class Transactions:
         _call_on_a_thread(self._abort_and_close).result()
 
     def _abort_and_close(self) -> None:
-        if self._busy.acquire(blocking=False):
+        if self._in_request.acquire(blocking=False):
             with contextlib.suppress(KafkaException, TransientError):
-                self.sender.connection.client.abort_transaction(SLICE_S)
-            self._busy.release()
+                self.sender.connection.client.abort_transaction(CALL_TIMEOUT_S)
+            self._in_request.release()
         self.sender.close()
 
-    def _mark(self, marker: Marker) -> None:
-        """This call ignores its timeout, and can hang once the group's broker has restarted.
+    def _send_marker(self, marker: Marker) -> None:
+        """librdkafka's call ignores its timeout, and can hang once the group's broker has gone.
 
         See https://github.com/confluentinc/librdkafka/issues/5511. A restore then commits. The hung
         call keeps its thread and the producer until any connection changes state, which
@@ -165,10 +172,10 @@ class Transactions:
         offsets = [TopicPartition(marker.topic, 0, marker.checkpoint, marker.owner)]
         outcome = _call_on_a_thread(
             lambda: self.sender.connection.client.send_offsets_to_transaction(
-                offsets, self._group, SLICE_S
+                offsets, self._group, CALL_TIMEOUT_S
             )
         )
-        if not wait([outcome], SLACK_S).done:
+        if not wait([outcome], GRACE_S).done:
             self._serve_callbacks()
             why = self.sender.statistics.silent_brokers() or "its broker is not answering"
             raise TransientError(f'could not set the marker of group "{self.name}": {why}')
@@ -180,14 +187,14 @@ class Transactions:
             self.sender.connection.client.poll(0)
 
     def _begin(self) -> None:
-        self._ask("begin", lambda: self.sender.connection.client.begin_transaction())
+        self._call("begin", lambda: self.sender.connection.client.begin_transaction())
 
-    def _ask(self, verb: str, request: Callable[[], R]) -> R:
-        """A request whose outcome is unknown may only be asked again."""
+    def _call(self, verb: str, request: Callable[[], R]) -> R:
+        """Ask again while the outcome is unknown. A commit may yet succeed, so never abort."""
         asked_at, warned = time.monotonic(), False
         while True:
             try:
-                with self._busy:
+                with self._in_request:
                     return request()
             except KafkaException as exception:
                 error: KafkaError = exception.args[0]
@@ -195,9 +202,9 @@ class Transactions:
             final = error.fatal() or error.txn_requires_abort()
             unknown = not final and (error.retriable() or error.code() in _NO_ANSWER)
             waited_s = time.monotonic() - asked_at
-            if not unknown or waited_s > self._patience_s:
+            if not unknown or waited_s > self._retry_for_s:
                 raise self._explain(verb, error)
-            if waited_s > SLACK_S and not warned:
+            if waited_s > GRACE_S and not warned:
                 log.warning("%s; still trying", self._explain(verb, error))
                 warned = True
             time.sleep(0.02)
@@ -207,7 +214,7 @@ class Transactions:
             f'could not {verb} transaction "{self.name}": {self.sender.connection.describe(error)}'
         )
         if error.code() in _ACL_ERRORS:
-            # This ends a job that never ran. For any other, a restart shows whether it lasts.
+            # A `TransientError` ends a job that never ran, and otherwise a restart checks again.
             return TransientError(
                 f"{what}; exactly-once needs Write on the topics and on transactional ids that "
                 f'begin "{self._prefix}", and Read on such groups and on the marker\'s topic'

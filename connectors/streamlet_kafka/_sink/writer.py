@@ -17,7 +17,7 @@ from streamlet_kafka._sink.rejections import (
     Rejection,
 )
 from streamlet_kafka._sink.sender import Sender
-from streamlet_kafka._sink.stall import StallWatch
+from streamlet_kafka._sink.stall import StallMonitor
 
 FLUSH_S = 0.001
 MAX_HELD_BYTES = 32 * 2**20
@@ -28,19 +28,22 @@ RESEND_PAUSE_S = 0.5
 
 
 class KafkaWriter(Writer[Any]):
-    """A message that failed through another's fault is sent again, and no handler hears of it.
+    """Encodes and sends one worker's records, and decides which failures the handler hears of.
 
-    Where that takes a repair, such as smaller batches, sending stops until every report is in.
+    The runtime calls `write` for each batch, and `poll` or `flush` until every record is reported.
+    A message that may have failed through no fault of its own is sent again. Some need a repair
+    first, which is a new producer, perhaps with smaller batches: sending stops until every report
+    is in, and an I/O thread then makes the producer.
     """
 
     def __init__(self, encoder: Encoder, sender: Sender, context: SinkContext) -> None:
         self._encoder = encoder
         self._sender = sender
         self._context = context
-        self._stall = StallWatch(sender, context)
+        self._stall = StallMonitor(sender, context)
         self._missing_topics = MissingTopics(sender, context)
         self._unencoded: deque[Iterator[Batch]] = deque()
-        self._bystanders: list[Rejection] = []
+        self._to_resend: list[Rejection] = []
         self._repair_at = 0.0
         self._needs_repair = False
         self._repairing: Future[None] | None = None
@@ -52,16 +55,16 @@ class KafkaWriter(Writer[Any]):
             self._sender.send()
 
     def poll(self) -> None:
-        self._advance(hurry_s=0)
+        self._advance(flush_s=0)
 
     def flush(self) -> None:
-        self._advance(hurry_s=FLUSH_S)
+        self._advance(flush_s=FLUSH_S)
 
     def full(self) -> bool:
         sender = self._sender
         if self._unencoded or sender.held_bytes >= MAX_HELD_BYTES or sender.is_isolating:
             return True
-        return sender.backlog and not self._needs_repair
+        return sender.has_backlog and not self._needs_repair
 
     def explain(self) -> str | None:
         return self._missing_topics.explain() or self._stall.explain()
@@ -80,14 +83,14 @@ class KafkaWriter(Writer[Any]):
     def _add(self, batch: Batch) -> None:
         self._sender.add(batch)
 
-    def _advance(self, hurry_s: float) -> None:
+    def _advance(self, flush_s: float) -> None:
         if self._repairing:
             if not self._repairing.done():
                 return
             self._repairing.result()
             self._repairing, self._needs_repair = None, False
-        for rejection in self._sender.poll(hurry_s=hurry_s):
-            self._judge(rejection)
+        for rejection in self._sender.poll(flush_s=flush_s):
+            self._on_rejection(rejection)
         found, missing = self._missing_topics.poll()
         for rejection in found:
             self._send_again(rejection)
@@ -96,19 +99,19 @@ class KafkaWriter(Writer[Any]):
         self._stall.poll()
         self._encode_what_fits()
         sender = self._sender
-        if sender.is_isolating and not (sender.in_flight or sender.backlog or self._bystanders):
+        if sender.is_isolating and not (sender.in_flight or sender.has_backlog or self._to_resend):
             sender.stop_isolating()
             self._needs_repair = True
         if not self._needs_repair:
-            sender.add_first(self._bystanders)
-            self._bystanders.clear()
+            sender.add_first(self._to_resend)
+            self._to_resend.clear()
             sender.send()
         elif self._ready_to_repair() and self._context.now() >= self._repair_at:
             self._repairing = self._context.call(self._repair)
 
-    def _judge(self, rejection: Rejection) -> None:
+    def _on_rejection(self, rejection: Rejection) -> None:
         if self._sender.denial:
-            self._needs_repair = True  # A retry gets a new producer, as the ACL may have come.
+            self._needs_repair = True  # That producer is dead, but the ACL may be granted later.
             rejection.error = self._sender.denial
         sender, code = self._sender, rejection.error.code()
         if code in BYSTANDER:
@@ -132,7 +135,7 @@ class KafkaWriter(Writer[Any]):
         return now - since >= (CONFIRM_S if self._sender.has_delivered else RESEND_PAUSE_S)
 
     def _send_again(self, rejection: Rejection) -> None:
-        self._bystanders.append(rejection)
+        self._to_resend.append(rejection)
 
     def _fail(self, rejection: Rejection) -> None:
         batch, reason = rejection.batch, self._sender.connection.describe(rejection.error)
@@ -156,8 +159,8 @@ class KafkaWriter(Writer[Any]):
 
     def _repair(self) -> None:
         """Runs on an I/O thread, while nothing is sent."""
-        self._sender.shrink_batches(self._bystanders)
-        self._sender.isolate(self._bystanders)
+        self._sender.shrink_batches(self._to_resend)
+        self._sender.isolate(self._to_resend)
         self._reconnect()
 
     def _reconnect(self) -> None:
