@@ -122,7 +122,7 @@ def test_a_marker_that_hangs_on_a_lost_broker_leaves_no_client(cluster, streamle
     job = Writing(cluster, streamlet, topic, "exactly-once", interval="8s")
     job.run.wait_until(lambda: cluster.end_offsets(topic)[0], "output")
     cluster.kill(2)
-    job.run.wait_for_log("could not set the marker")
+    job.run.wait_for_log("restart 1 of")
     job.run.wait_until(job.written, "the restore to commit")
     job.wait_for_one_client()
 

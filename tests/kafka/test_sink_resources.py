@@ -10,7 +10,6 @@ from confluent_kafka import KafkaError
 from streamlet import JobFailed
 from streamlet_kafka import KafkaSink
 from streamlet_kafka._sandbox import Request
-from tests.kafka.sink_counting import committed
 from tests.kafka.sink_login import PLAIN, Login
 from tests.kafka.sink_support import copy_job, kafka_clients
 from tests.kafka.sink_untrue import RefusedBatches, first
@@ -35,11 +34,13 @@ def test_small_records_with_large_payloads_wait_unencoded(
     topic, encoded, encoded_while_stalled = broker.create_topic(partitions=1), [], []
 
     def make_large(number):
+        if number < 0:
+            return None
         encoded.append(number)
         return {"large": LARGE} if large_part == "headers" else LARGE
 
     def stall_a_while(_request):
-        if len(encoded_while_stalled) < 3:
+        if encoded and len(encoded_while_stalled) < 3:
             encoded_while_stalled.append(len(encoded))
             return KafkaError.NOT_ENOUGH_REPLICAS
         return None
@@ -48,10 +49,12 @@ def test_small_records_with_large_payloads_wait_unencoded(
     config = {"compression.type": "lz4", "max.in.flight": 1}
     arguments = {large_part: make_large, "bootstrap_servers": relay.bootstrap_servers}
     sink = KafkaSink(topic, guarantee=guarantee, config=config, **arguments)
-    copy_job(range(250), sink).run(checkpoints=tmp_path, max_restarts=0)
+    # The runtime gives a sink many records at once only after it has seen the sink keep up.
+    job = copy_job(range(-5000, 250), sink, pause_s=0.05)
+    job.run(checkpoints=tmp_path, max_restarts=0)
     assert max(encoded_while_stalled) * len(LARGE) <= 37 * 2**20
     assert encoded == list(range(250))
-    assert len(committed(broker, topic)) == 250
+    wait_until(lambda: len(broker.read(topic)) == 5250, "every record")
 
 
 @contextlib.contextmanager
