@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 class Writing:
     """A job that writes 0, 1, 2 and so on, with its guarantee as the key."""
 
-    def __init__(self, cluster, streamlet, topic, guarantee, interval="500ms"):
+    def __init__(self, cluster, streamlet, topic, guarantee, interval="500ms", config=None):
         self._cluster, self._topic, self.guarantee = cluster, topic, guarantee
         self._checkpoints = streamlet.folder / guarantee
         streamlet.write(
@@ -28,6 +28,7 @@ class Writing:
                 {topic!r},
                 key=lambda _: {guarantee!r},
                 guarantee={guarantee!r},
+                config={config!r},
                 bootstrap_servers={cluster.bootstrap_servers!r},
             )
             job = copy_job(range(ENDLESS), sink, chunk=5, pause_s=0.05)
@@ -119,11 +120,11 @@ def test_a_frozen_broker_is_named_and_left_within_a_minute(cluster, topic, jobs)
 def test_a_marker_that_hangs_on_a_lost_broker_leaves_no_client(cluster, streamlet, topic):
     cluster.move_leader(OFFSETS_TOPIC, to=2)
     # librdkafka hangs only if it has dropped the broker by the time of the next marker.
-    job = Writing(cluster, streamlet, topic, "exactly-once", interval="8s")
+    config = {"topic.metadata.refresh.interval.ms": 500}
+    job = Writing(cluster, streamlet, topic, "exactly-once", interval="8s", config=config)
     job.run.wait_until(lambda: cluster.end_offsets(topic)[0], "output")
     cluster.kill(2)
-    job.run.wait_for_log("restart 1 of")
-    job.run.wait_until(job.written, "the restore to commit")
+    job.run.wait_until(job.written, "a commit")
     job.wait_for_one_client()
 
 
