@@ -19,7 +19,7 @@ class Feed:
     def __init__(self, kinesis, cluster, topic, audit, chance, per_s):
         self._kinesis, self._topic = kinesis, topic
         self._audit, self._chance, self._per_s = audit, chance, per_s
-        # With no timeout it outlasts any outage, and writes each record once and in order.
+        # With no timeout it outlasts any outage, and keeps order. It may repeat a record.
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "socket.timeout.ms": 10000}
         self._producer = Producer(cluster.client_config() | settings)
         self._counts = Counter()
@@ -97,9 +97,16 @@ class Reader:
 
 
 def dead_letters(directory):
-    """The record's number and the step, for each dead letter."""
+    """The record's number and the step, for each dead letter.
 
-    def number(payload):
-        return int(payload.split()[-1]) if isinstance(payload, str) else payload["number"]
-
-    return [(number(letter["payload"]), letter["step"]) for letter in letters(directory)]
+    If the input topic holds a record twice, only the letters of its first copy are given.
+    """
+    found, first_place = [], {}
+    for letter in letters(directory):
+        if isinstance(payload := letter["payload"], str):
+            number, place = int(payload.split()[-1]), letter["origin"]["position"]
+        else:
+            number, place = payload["number"], payload.get("offset")
+        if first_place.setdefault((number, letter["step"]), place) == place:
+            found.append((number, letter["step"]))
+    return found
