@@ -120,8 +120,9 @@ def test_a_frozen_broker_is_named_and_left_within_a_minute(cluster, topic, jobs)
 def test_a_marker_that_hangs_on_a_lost_broker_leaves_no_client(cluster, streamlet, topic):
     cluster.move_leader(OFFSETS_TOPIC, to=2)
     # librdkafka hangs only if it has dropped the broker by the time of the next marker.
-    config = {"topic.metadata.refresh.interval.ms": 500}
-    job = Writing(cluster, streamlet, topic, "exactly-once", interval="8s", config=config)
+    # The age, which follows the interval unless set, is also how long it remembers a coordinator.
+    config = {"topic.metadata.refresh.interval.ms": 500, "metadata.max.age.ms": 900_000}
+    job = Writing(cluster, streamlet, topic, "exactly-once", interval="10s", config=config)
     job.run.wait_until(lambda: cluster.end_offsets(topic)[0], "output")
     cluster.kill(2)
     job.run.wait_until(job.written, "a commit")
