@@ -24,7 +24,7 @@ T = TypeVar("T", default=Any)
 
 Open = Callable[[], AbstractContextManager[Callable[[list[T]], object]]]
 
-CLOSE_TIMEOUT_S = 1.0
+LAST_CALL_WAIT_S = 1.0
 
 
 class BatchSink(Sink[T]):
@@ -182,8 +182,8 @@ class _BatchWriter(Writer[T]):
         self._connection.abandoned = True
         with contextlib.suppress(TimeoutError):
             if call := self._call:
-                call.exception(CLOSE_TIMEOUT_S)
-            self._context.call(self._connection.close).exception(CLOSE_TIMEOUT_S)
+                call.exception(LAST_CALL_WAIT_S)
+            self._context.call(self._connection.close).exception(LAST_CALL_WAIT_S)
 
     def _next_size(self) -> int:
         if not self._queue:

@@ -134,7 +134,11 @@ def backoff_s(attempt: int, draw: float, ceiling_s: float = MAX_BACKOFF_S) -> fl
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Also where a library raised an error of its own from the `MemoryError`."""
-    return isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError)
+    seen: list[BaseException] = []
+    while error not in seen and not isinstance(error, MemoryError):
+        seen.append(error)
+        error = error.__cause__ or error.__context__ or error
+    return isinstance(error, MemoryError)
 
 
 def _not_the_record(error: Exception) -> Cause | None:

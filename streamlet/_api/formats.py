@@ -14,7 +14,10 @@ T = TypeVar("T", default=Any)
 
 
 class Format(Protocol[T]):
-    """An exception blames the record, unless `blame_format` finds another cause in it."""
+    """An exception blames the record.
+
+    That is unless it is a `TransientError` or a `ConnectorError`, or comes from the machine.
+    """
 
     def decode(self, payload: bytes, /) -> T: ...
 

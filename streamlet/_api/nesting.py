@@ -24,13 +24,18 @@ def nests_too_deeply(records: Sequence[Any]) -> bool:
         containers = {
             id(value): value
             for value in filter(gc.is_tracked, level)
-            if isinstance(value, _CONTAINERS) and id(value) not in seen
+            if _is_container(value) and id(value) not in seen
         }
         if not containers:
             return False
         seen.update(containers)
         level = gc.get_referents(*containers.values())
-    return any(isinstance(value, _CONTAINERS) for value in level)
+    return any(map(_is_container, level))
+
+
+def _is_container(value: object) -> bool:
+    """Plain data only. Any other object may lead to much that is no part of the record."""
+    return isinstance(value, _CONTAINERS) or hasattr(type(value), "__dataclass_fields__")
 
 
 def check_nesting(record: T) -> T:

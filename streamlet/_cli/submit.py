@@ -71,7 +71,9 @@ def _feeds(
 def submit(target: str, arguments: tuple[str, ...], **flags: Any) -> None:
     """Run a job, resuming from its last checkpoint."""
     from streamlet._deploy.loader import load_job
+    from streamlet._deploy.submit import owns_process
 
     with logs.kept():
         job = load_job(target, arguments)
+    owns_process.set(True)
     job.run(**flags)

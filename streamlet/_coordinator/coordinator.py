@@ -83,6 +83,7 @@ class Coordinator:
                 job_id=self._newest.job_id,
                 checkpoint=self._newest.number,
                 keyed={name: share(state, worker) for name, state in keyed.items()},
+                after_timeout=self._job.has_timed_out,
                 outline=self._job.plan.outline(),
             )
             for worker in self._workers
@@ -161,7 +162,8 @@ class Coordinator:
                 f"checkpoint {barrier.number} did not complete in {format_duration(timeout_s)}"
             )
             checkpoint = race(self._checkpoint(barrier), self._warn_if_slow(barrier))
-            yield from within(self._host, timeout_s, checkpoint, partial(self._overdue, headline))
+            yield from within(self._host, timeout_s, checkpoint, partial(self._time_out, headline))
+            job.has_timed_out = False
             if last and (self._newest.dead_letters or not self._newest.committed):
                 yield from self._publisher.publish(
                     replace(self._newest, committed=True, dead_letters=())
@@ -222,6 +224,10 @@ class Coordinator:
             yield from sleep(self._host, 6 * SLOW_CHECKPOINT_S if warnings else first_s)
             took = format_duration(self._host.now() - began_at)
             log.warning("%s", self._overdue(f"checkpoint {barrier.number} has waited {took}"))
+
+    def _time_out(self, headline: str) -> Restartable:
+        self._job.has_timed_out = True
+        return self._overdue(headline)
 
     def _overdue(self, headline: str) -> Restartable:
         first, *others = self._monitor.holdups() or [""]

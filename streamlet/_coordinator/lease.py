@@ -44,19 +44,19 @@ class Lease:
         """Return once the last owner is known to be gone. Fail if its heartbeat moves."""
         store, host = self._store, self._host
         yield from self._calls.call(store.check, FIRST_CONTACT_S)
-        owner = Liveness(store, host.now)
-        if not (yield from self._calls.call(owner.look)).is_gone:
+        seen = Liveness(store, host.now)
+        if not (yield from self._calls.call(seen.look)).is_gone:
             wait = format_duration(store.silence_s)
             log.info("waiting up to %s to see if the job in %s is alive", wait, store.location)
-        while not owner.is_gone:
-            if owner.has_moved:
+        while not seen.is_gone:
+            if seen.has_moved:
                 raise JobFailed(
                     f"a job is already running in {store.location}: "
                     f"stop it with `streamlet stop {store.location}`, or give another directory"
                 )
             yield from sleep(host, store.heartbeat_s)
-            yield from self._calls.call(owner.look)
-        self._predecessor = owner.head.run
+            yield from self._calls.call(seen.look)
+        self._predecessor = seen.head.run
         yield from self._calls.call(lambda: self._presence.enter_context(store.presence(self.run)))
 
     def take(self) -> Task[Publisher]:

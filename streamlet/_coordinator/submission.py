@@ -16,6 +16,7 @@ class Submission:
     options: Options
     host: Host
     calls: StoreCalls
+    has_timed_out: bool = False
     stop: bool = False
     drain: bool = False
     savepoints: dict[str, str | None] = field(default_factory=dict)

@@ -27,6 +27,8 @@ class Assignment:
     checkpoint: int
     keyed: dict[str, KeyedState]
     """With this worker's key groups only."""
+    after_timeout: bool
+    """The last checkpoint that was begun did not complete in time."""
     outline: list[tuple[str, ...]]
 
 

@@ -23,19 +23,19 @@ from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_status,
 
 def follow(store: Store, run: str) -> Iterator[Status | None]:
     """Yield a run's status again and again, until it has ended, died or fallen silent."""
-    owner = Liveness(store)
-    while not owner.look().is_gone and owner.head.run == run:
-        yield owner.status
+    seen = Liveness(store)
+    while not seen.look().is_gone and seen.head.run == run:
+        yield seen.status
         time.sleep(store.heartbeat_s / 5)
 
 
 def stop(store: Store, *, drain: bool) -> Literal["stopped", "finished", "not running"]:
     """Ask the running job to stop, and wait until it has."""
-    owner = Liveness(store).look()
-    head = owner.head
+    seen = Liveness(store).look()
+    head = seen.head
     if not head.run:
         existing_head(store)
-    if owner.is_gone:
+    if seen.is_gone:
         if drain:
             raise JobFailed(f"no job is running in {store.location}: submit it, then drain it")
         return "not running"

@@ -4,6 +4,7 @@ import gc
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from streamlet._plan.validation import plan_of
 from streamlet._scheduler.real import RealHost
 from streamlet._store.locations import open_store
 from streamlet._watch import watching
+
+owns_process = ContextVar("owns_process", default=False)
+"""Set by the command. A program that calls `job.run()` is not ours to end."""
 
 
 def submit(
@@ -53,8 +57,8 @@ def submit(
         store = store_for(job, checkpoints)
         for step in plan.of(SourceStep):
             stack.callback(_close, step)
-        is_inline = not ray and options.parallelism == 1 and not only_initialise
-        host, main = RealHost(), MainThread(guard=options if is_inline else None)
+        is_guarded = owns_process.get() and not ray and options.parallelism == 1
+        host, main = RealHost(), MainThread(guard=options if is_guarded else None)
         cluster: Cluster
         if ray:
             cluster = _connect_to_ray(stack, ray, job, store, options, host)

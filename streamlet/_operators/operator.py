@@ -35,6 +35,7 @@ class Environment:
     handler: FailureHandler
     restored: int
     """The number of the checkpoint that the worker starts from."""
+    after_timeout: bool
     sink_context: Callable[[str, Threads], SinkContext]
 
 
@@ -122,6 +123,13 @@ class Operator:
         Otherwise it must go on, since the barrier that would relieve it is still in its input.
         """
         return not (self.in_checkpoint and self.wants_checkpoint())
+
+    def _is_cautious(self) -> bool:
+        """After a timeout, little is put ahead of the next barrier, so that it gets through.
+
+        A sink that turns slow all at once has taken much by then, and would again at each replay.
+        """
+        return self._env.after_timeout and self.last_barrier == self._env.restored
 
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         """`port` is the `input` of the edge that the batch came by."""

@@ -4,7 +4,7 @@ import math
 
 MIN_PENDING_RECORDS = 16
 MAX_PENDING_RECORDS = 20_000
-MEMORY_S = 2.5
+MEMORY_S = 1.0
 
 
 class PendingLimit:
@@ -15,11 +15,11 @@ class PendingLimit:
     """
 
     def __init__(self, checkpoint_timeout_s: float, least_records: int = 0) -> None:
-        self._least = min(max(MIN_PENDING_RECORDS, least_records), MAX_PENDING_RECORDS)
+        self.least_records = min(max(MIN_PENDING_RECORDS, least_records), MAX_PENDING_RECORDS)
         self._longest_memory_s = checkpoint_timeout_s / 16
         self._settled_lately = 0.0
         self._round_trip_s: float | None = None
-        self.records = self._least
+        self.records = self.least_records
 
     def begin(self) -> None:
         """Nothing is pending, so the next report shows how long a write takes with no queue."""
@@ -32,4 +32,6 @@ class PendingLimit:
         # A sink that is far away but not slow needs a round trip's worth of records under way.
         memory_s = min(MEMORY_S + self._round_trip_s, self._longest_memory_s)
         self._settled_lately = self._settled_lately * math.exp(-waited_s / memory_s) + records
-        self.records = min(max(self._least, round(2 * self._settled_lately)), MAX_PENDING_RECORDS)
+        self.records = min(
+            max(self.least_records, round(2 * self._settled_lately)), MAX_PENDING_RECORDS
+        )

@@ -138,7 +138,7 @@ class SinkOperator(Operator):
         start = 0
         while start < len(batch.values):
             fitting = bisect_right(bytes_before, bytes_before[start] + MAX_PART_BYTES) - 1
-            end = min(max(fitting, start + 1), start + self._limit.records // 2)
+            end = min(max(fitting, start + 1), start + self._most_pending() // 2)
             part = batch.part(start, end)
             yield from self._wait_for_room(end - start)
             size_bytes = max(part.size_bytes, bytes_before[end] - bytes_before[start])
@@ -149,14 +149,17 @@ class SinkOperator(Operator):
             start = end
 
     def _wait_for_room(self, records: int) -> Task[None]:
-        while self._pending and self._pending + records > self._limit.records:
-            # A writer that gathers more records than the limit would wait for ever for the rest.
+        while self._pending_bytes >= MAX_PENDING_BYTES or (
+            self._pending and self._pending + records > self._most_pending()
+        ):
+            # A writer that gathers more than our limits allow would wait for ever for the rest.
             if self._host.now() >= self._moved_at + FLUSH_AFTER_S:
                 self._writer.flush()
             yield WHEN_WOKEN
-        yield from until(
-            lambda: self._pending_bytes < MAX_PENDING_BYTES and not self._writer.full()
-        )
+        yield from until(lambda: not self._writer.full())
+
+    def _most_pending(self) -> int:
+        return self._limit.least_records if self._is_cautious() else self._limit.records
 
     def _call_on_thread(self, doing: str, method: Callable[[Any], Any], argument: Any) -> Task[Any]:
         self._doing, self._moved_at = doing, self._host.now()

@@ -10,10 +10,11 @@ from streamlet._scheduler.tasks import Host, Task, Threads, result_of, sleep
 R = TypeVar("R")
 
 WARN_EVERY_S = 30.0
-MAX_BACKOFF_S = 2.0
 
 
 class Retrier:
+    """One for each thing that is called. Its owner shows `holdup` in the status."""
+
     def __init__(
         self, host: Host, threads: Threads, trouble: str, is_transient: Callable[[Exception], bool]
     ) -> None:
@@ -29,22 +30,20 @@ class Retrier:
     def persist(self, function: Callable[[], R], patience_s: float) -> Task[R]:
         """Run a blocking function on a thread until it returns. Too late, raise `Restartable`."""
         deadline, attempt = self._host.now() + patience_s, 0
-        while True:
-            try:
-                return (yield from result_of(self._threads.call(function)))
-            except Exception as error:
-                if isinstance(error, JobFailed | InvalidJob) or not self._is_transient(error):
-                    raise
-                holdup = f"{self._trouble}: {describe(error)}"
-                if self._host.now() >= deadline:
-                    raise Restartable(holdup) from error
-            finally:
-                self.holdup = None
-            self.holdup, attempt = holdup, attempt + 1
-            self._warn(f"{holdup}; trying again")
-            yield from sleep(
-                self._host, backoff_s(attempt, self._host.random.random(), MAX_BACKOFF_S)
-            )
+        try:
+            while True:
+                try:
+                    return (yield from result_of(self._threads.call(function)))
+                except Exception as error:
+                    if isinstance(error, JobFailed | InvalidJob) or not self._is_transient(error):
+                        raise
+                    self.holdup, attempt = f"{self._trouble}: {describe(error)}", attempt + 1
+                    if self._host.now() >= deadline:
+                        raise Restartable(self.holdup) from error
+                self._warn(f"{self.holdup}; trying again")
+                yield from sleep(self._host, backoff_s(attempt, self._host.random.random(), 2.0))
+        finally:
+            self.holdup = None
 
     def try_once(self, function: Callable[[], R]) -> Task[R | None]:
         """For housekeeping that the job can do without."""

@@ -100,6 +100,8 @@ class Incident(Struct):
 
 
 class Status(Struct, kw_only=True):
+    """A whole job at one moment. `status`, the page and the metrics all show this."""
+
     job: str
     run: str
     beat: int

@@ -28,6 +28,8 @@ def has_terminal() -> bool:
 
 
 class Footer:
+    """`show` draws each new status. Leaving it gives the rows back."""
+
     def __init__(self) -> None:
         self._terminal = sys.stderr.fileno()
         self._guard: subprocess.Popen[bytes] | None = None

@@ -16,23 +16,23 @@ FEWEST_BEATS = 4
 
 
 def current_status(store: Store) -> Status:
-    owner, patience_s = Liveness(store), None
+    seen, patience_s = Liveness(store), None
     while True:
-        status = owner.look().status or _from_checkpoint(store, owner.head.run)
+        status = seen.look().status or _from_checkpoint(store, seen.head.run)
         left_s = store.silence_s - max(0, (datetime.now(UTC) - status.at).total_seconds())
         patience_s = patience_s or max(left_s, FEWEST_BEATS * store.heartbeat_s)
         if status.has_ended:
             return status
-        if owner.head.released:
+        if seen.head.released:
             return _at_rest(replace(status, phase="stopped"))
-        if owner.is_present is False:
+        if seen.is_present is False:
             return _dead(status, "its process is gone, and left no last word: it was killed")
-        if owner.has_moved or (owner.is_present and left_s > 0):
+        if seen.has_moved or (seen.is_present and left_s > 0):
             return status
-        if owner.silent_s > patience_s:
+        if seen.silent_s > patience_s:
             cause = (
                 "is paused, or cannot write here"
-                if owner.is_present
+                if seen.is_present
                 else "was killed, or is cut off"
             )
             return _dead(status, f"its heartbeat has stopped: the process {cause}")

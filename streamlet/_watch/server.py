@@ -30,6 +30,8 @@ Answer = tuple[int, str, bytes]
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """Serves on threads of its own while it is entered. `show` gives it each new status."""
+
     allow_reuse_address = daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 

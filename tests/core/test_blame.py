@@ -3,6 +3,7 @@
 import errno
 import json
 from contextlib import nullcontext
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -44,7 +45,9 @@ def wrapping_a_memory_error(*_):
     try:
         raise MemoryError
     except MemoryError as error:
-        raise ValueError("could not load") from error
+        wrapper = KeyError("model")
+        wrapper.__cause__ = error
+    raise ValueError("could not load") from wrapper
 
 
 @pytest.mark.parametrize("function", [raising(MemoryError()), wrapping_a_memory_error])
@@ -105,6 +108,17 @@ def test_a_record_that_a_function_nests_too_deeply_is_a_dead_letter(parallelism)
     out = run(job, {"in": splits}, parallelism=parallelism, on_bad_record="dead-letter")
     assert out["out"] == [nested(3)] * 2
     assert [letter["encoding"] for letter in out.dead_letters] == ["repr"] * 6
+
+
+@dataclass
+class Envelope:
+    content: object
+
+
+def test_nesting_counts_inside_a_dataclass():
+    job, splits = keyed_copy(lambda depth: Envelope(nested(depth))), dict.fromkeys("ab", (3, 600))
+    out = run(job, {"in": splits}, parallelism=2, on_bad_record="dead-letter")
+    assert out["out"] == [Envelope(nested(3))] * 2 and len(out.dead_letters) == 2
 
 
 def test_a_record_that_refers_to_itself_is_not_deep():

@@ -12,7 +12,7 @@ from tests.support.waiting import wait_until
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.slow]
 
 JOB = """
-    import ctypes, re, sys
+    import ctypes, os, re, psutil
     from pathlib import Path
     from streamlet import Job
     from tests.support.connectors import Log, Output
@@ -77,18 +77,34 @@ def test_a_live_worker_gets_the_checkpoint_timeout_and_is_named_meanwhile(stream
     assert Output("out").read() == [1, 2]
 
 
+def sentinel_of(run):
+    def find():
+        commands = ((p, p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
+        watching = (p for p, words in commands if words[6:7] == [str(run.process.pid)])
+        return next((p for p in watching if p.info["cmdline"][3].endswith("sentinel.py")), None)
+
+    return wait_until(find)
+
+
+def test_a_fork_neither_meets_the_sentinel_nor_disarms_it(streamlet):
+    line = f"os.fork() or os._exit(0); os.wait(); assert not psutil.Process().children(); {DEAF}"
+    run = start(streamlet, line, "--stop-timeout", "1s")
+    run.signal(signal.SIGTERM).wait(1, timeout_s=30)
+    assert "a call has held the interpreter" in run.stderr
+
+
 def test_signals_are_heard_though_the_sentinel_is_killed(streamlet):
     Log("in").append([1])
     job = JOB.format(line="pass", step="map(act)").replace('"in")', '"in", finite=False)', 1)
     run = streamlet.start("submit", streamlet.write(job))
     run.wait_until(Output("out").read)
-    [sentinel] = psutil.Process(run.process.pid).children()
+    sentinel = sentinel_of(run)
     sentinel.kill()
     run.signal(signal.SIGTERM).wait(0)
 
 
 def test_no_sentinel_outlives_its_job(streamlet):
     run = start(streamlet, "ctypes.PyDLL(None).sleep(600)")
-    [sentinel] = psutil.Process(run.process.pid).children()
+    sentinel = sentinel_of(run)
     run.kill()
     wait_until(lambda: not sentinel.is_running() or sentinel.status() == psutil.STATUS_ZOMBIE)

@@ -59,7 +59,27 @@ def test_a_sink_that_is_far_away_but_not_slow_is_given_plenty():
     assert 5000 < sink.most_held <= 20_000
 
 
-def test_a_writer_that_waits_for_a_full_buffer_does_not_wait_for_a_checkpoint():
+@pytest.mark.slow
+def test_a_sink_that_turns_slow_at_once_costs_one_restart(caplog):
+    class Turning(Paced):
+        def open(self, context):
+            self.held, self._due_at = deque(), 0.0
+            return self
+
+        def write(self, records, receipt):
+            self.every_s = 0.004 if records[0] >= 3000 else 0.0
+            super().write(records, receipt)
+
+    job, sink = Job("j"), Turning()
+    job.source(Log("in", chunk_size=5000).append(range(4500)), id="in").sink(sink, id="out")
+    job.run(checkpoint_interval=1, checkpoint_timeout=3, max_restarts=1)
+    assert set(sink.delivered) == set(range(4500)) and "did not complete" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("count", "text"), [(20_000, "x"), (1000, "x" * 200_000)], ids=["many", "large"]
+)
+def test_a_writer_that_waits_for_a_full_buffer_does_not_wait_for_a_checkpoint(count, text):
     class Gathering(Paced):
         def poll(self):
             if len(self.held) >= 3000:
@@ -67,9 +87,12 @@ def test_a_writer_that_waits_for_a_full_buffer_does_not_wait_for_a_checkpoint():
 
         flush = Paced.poll
 
-    sink = Gathering()
-    copy(range(20_000), sink, checkpoint_interval="1h")
-    assert sink.delivered == list(range(20_000))
+    job, sink = Job("j"), Gathering()
+    job.source(Log("in").append(range(count)), id="in").map(lambda n: (n, text)).sink(
+        sink, id="out"
+    )
+    job.run(checkpoint_interval="1h", checkpoint_timeout=20, max_restarts=0)
+    assert [n for n, _ in sink.delivered] == list(range(count))
 
 
 @dataclass

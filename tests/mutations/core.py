@@ -334,4 +334,20 @@ MUTATIONS = [
         "if False:",
         _HELD + "test_a_live_worker_gets_the_checkpoint_timeout_and_is_named_meanwhile",
     ),
+    Mutation(
+        "cautious-restart",
+        "After a timeout, little is put ahead of the next barrier",
+        "streamlet/_operators/operator.py",
+        "return self._env.after_timeout and",
+        "return False and",
+        _LIMITS + "test_a_sink_that_turns_slow_at_once_costs_one_restart",
+    ),
+    Mutation(
+        "flush-at-the-limit",
+        "A writer is flushed while new records wait for it",
+        "streamlet/_operators/sink.py",
+        "FLUSH_AFTER_S = 0.05",
+        "FLUSH_AFTER_S = 5000",
+        _LIMITS + "test_a_writer_that_waits_for_a_full_buffer_does_not_wait_for_a_checkpoint",
+    ),
 ]

@@ -27,7 +27,7 @@ _COMMAND = (sys.executable, "-P", "-m", "streamlet._deploy.local.child")
 
 
 class ProcessCluster(Cluster):
-    """Each worker has a link to the coordinator, one to every peer, and a pipe for stack dumps."""
+    """Each worker has a link to the coordinator, one to each peer, and a socket for stack dumps."""
 
     def __init__(self, job: JobReference, store: Store, host: Host) -> None:
         self._job = job
@@ -82,10 +82,9 @@ class ProcessCluster(Cluster):
         stacks = StackDumps(dumps_in.fileno(), NOT_USER_CODE)
 
         def read_stacks() -> None:
-            with dumps_in:
-                while stacks.read():
-                    if stacks.held_s:
-                        worker.speak_for(Stuck(f"in {name}, {stacks.holdup()}"))
+            while stacks.read():
+                if stacks.held_s:
+                    worker.speak_for(Stuck(f"in {name}, {stacks.holdup()}"))
 
         def explain(_: Exception) -> Failed:
             with suppress(subprocess.TimeoutExpired):
@@ -93,17 +92,20 @@ class ProcessCluster(Cluster):
             reader.join(1)
             return Failed(f"{name} was lost: {_fate(process.returncode)}{stacks.place}", WorkerLost)
 
-        def end() -> None:
+        def kill() -> None:
             process.kill()
             process.wait()
-            with ours, suppress(OSError):
-                ours.shutdown(socket.SHUT_RDWR)  # A child that it forked may hold the other end.
+            with ours, dumps_in:
+                for end in (ours, dumps_in):  # A child that it forked may hold the other ends.
+                    with suppress(OSError):
+                        end.shutdown(socket.SHUT_RDWR)
                 worker.close()
+                reader.join()
 
         reader = in_background(read_stacks)
         worker.listen(partial(read_from, ours), partial(write_to, ours), explain)
         self._workers.append(worker)
-        self._cleanup.callback(end)
+        self._cleanup.callback(kill)
         worker.outbox.send(WorkerSpec(self._job, worker.assignment, self._store))
 
 

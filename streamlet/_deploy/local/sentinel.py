@@ -1,8 +1,8 @@
 """Watches, from outside, a process whose interpreter may be held by native code.
 
 While one call holds the interpreter, no other thread of its process runs: nothing reports, and
-nothing hears a signal. Only `faulthandler`'s own thread does, and it writes a stack dump to a pipe
-now and then. A worker's pipe is read by the coordinator. Where those two share a process, this
+nothing hears a signal. Only `faulthandler`'s own thread does, and it dumps the stacks to a socket
+now and then. A worker's socket is read by the coordinator. Where those two share a process, this
 file runs as a second one, and so it imports only what starts quickly.
 """
 
@@ -11,10 +11,11 @@ import re
 import select
 import sys
 import time
+from contextlib import suppress
 
 DUMP_EVERY_S = 2.0
 RESUMED = b"resumed\n"
-"""Written to the pipe once the interpreter is free again."""
+"""Written to the socket once the interpreter is free again."""
 MIN_PATIENCE_S = 10.0
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in ')
 _READ_BYTES = 2**16
@@ -30,7 +31,7 @@ def readable(timeout_s: float, *descriptors: int) -> list[int]:
 
 
 class StackDumps:
-    """The reading end of the pipe."""
+    """The reading end of the socket."""
 
     def __init__(self, descriptor: int, not_user_code: tuple[str, ...]) -> None:
         self.held_s = 0.0
@@ -41,7 +42,7 @@ class StackDumps:
         self._not_user_code = not_user_code
 
     def read(self) -> bool:
-        """Wait for a dump, or for word that the process has resumed. False at the pipe's end."""
+        """Wait for a dump, or for word that the process has resumed. False at the socket's end."""
         data = os.read(self._descriptor, _READ_BYTES)
         if not data:
             return False
@@ -62,13 +63,18 @@ class StackDumps:
 
 
 def _watch(
-    dumps_in: int, signals: int, kill_with: int, stop_timeout_s: float, patience_s: float
+    dumps_in: int,
+    signals: int,
+    parent: int,
+    kill_with: int,
+    stop_timeout_s: float,
+    patience_s: float,
 ) -> None:
     """Pass the parent's signals back to it, and end it if it is held when it has to act."""
-    parent = os.getppid()
-    dumps = StackDumps(dumps_in, tuple(sys.argv[6:]))
+    dumps = StackDumps(dumps_in, tuple(sys.argv[7:]))
     stop_by = None
-    while os.getppid() == parent:
+    while True:
+        os.kill(parent, 0)  # Raises once it is gone, though a child of its may hold our sockets.
         ready = readable(DUMP_EVERY_S / 4, dumps_in, signals)
         if dumps_in in ready and not dumps.read():
             return
@@ -96,4 +102,5 @@ def _watch(
 
 
 if __name__ == "__main__":
-    _watch(*map(int, sys.argv[1:4]), *map(float, sys.argv[4:6]))
+    with suppress(ProcessLookupError, ConnectionError):
+        _watch(*map(int, sys.argv[1:5]), *map(float, sys.argv[5:7]))

@@ -12,6 +12,7 @@ from streamlet._deploy.local.sentinel import readable
 from streamlet._deploy.local.sockets import socket_pair
 from streamlet._deploy.local.stack_dumps import sentinel_process
 from streamlet._scheduler.real import in_background
+from streamlet._scheduler.tasks import never
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 CHECK_SENTINEL_EVERY_S = 2.0
@@ -57,16 +58,16 @@ def handled(number: int, handler: Callable[..., None]) -> Iterator[None]:
 def stop_signals(on_signal: Callable[[], None], guard: Options | None) -> Iterator[None]:
     """Through a socket, since a Python handler would wait for native code to return.
 
-    With `guard`, a sentinel reads each signal first and sends it back, so it arrives at the end
-    that it was written to.
+    Python writes each signal's number to `writer`. With `guard`, a sentinel reads it from `reader`
+    and sends it back, so we listen at `writer`. With none, we listen at `reader` ourselves.
     """
     reader, writer = socket_pair()
     writer.setblocking(False)
-    sentinel = None
+    has_sentinel: Callable[[], bool] = never
 
     def listen() -> None:
         while True:
-            end = writer if sentinel and sentinel.poll() is None else reader
+            end = writer if has_sentinel() else reader
             if readable(CHECK_SENTINEL_EVERY_S, end.fileno()):
                 if not (number := end.recv(1)):
                     return
@@ -76,7 +77,7 @@ def stop_signals(on_signal: Callable[[], None], guard: Options | None) -> Iterat
     with reader, writer, ExitStack() as stack:
         if guard:
             with suppress(OSError):  # The job can do without, where no process may be started.
-                sentinel = stack.enter_context(sentinel_process(reader, guard))
+                has_sentinel = stack.enter_context(sentinel_process(reader, guard))
         stack.callback(in_background(listen).join)
         stack.callback(reader.shutdown, socket.SHUT_RDWR)
         stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))

@@ -23,7 +23,7 @@ from streamlet._api.steps import SourceStep
 from streamlet._api.times import format_duration
 from streamlet._operators.operator import Environment
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
-from streamlet._operators.source.read_budget import SLOW_READ_S, ReadBudget
+from streamlet._operators.source.read_budget import ReadBudget
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, sleep, until
 
 FULL_READ_BYTES = 8 * 2**20
@@ -68,7 +68,6 @@ class Fetcher:
         self._order = count()
         self._returned: deque[Callable[[], None]] = deque()
         self._budget = ReadBudget()
-        self._slow_due: deque[OpenSplit] = deque()
         self._warned_at = -WARN_EVERY_S
 
     def finish_chunk(self) -> None:
@@ -136,26 +135,18 @@ class Fetcher:
         now, due = self._host.now(), self._due
         while due and due[0][0] <= now:
             due_at, _, split = due[0]
-            split.quiet = split.quiet and now - due_at < STILL_QUIET_S
+            is_quiet = split.quiet and now - due_at < STILL_QUIET_S
             split.paused = self._must_pause(split)
             if split.paused:
                 self._mark_active(split)
-            elif split.slow:
-                self._slow_due.append(split)
-            elif not self._start_read(split):
-                break
+            elif self._budget.reserve(
+                split, QUIET_READ_BYTES if is_quiet else FULL_READ_BYTES, now
+            ):
+                self._call(split, partial(self._read, split), self._on_chunk)
+            else:
+                return self._budget.frees_room_at(now)
             heapq.heappop(due)
-        while self._slow_due and self._start_read(self._slow_due[0]):
-            self._slow_due.popleft()
-        if due and due[0][0] <= now:
-            return now + SLOW_READ_S  # By then the reads in the way are done, or count as slow.
         return due[0][0] if due else WHEN_WOKEN
-
-    def _start_read(self, split: OpenSplit) -> bool:
-        size_bytes = QUIET_READ_BYTES if split.quiet else FULL_READ_BYTES
-        if has_room := self._budget.reserve(split, size_bytes, self._host.now(), slow=split.slow):
-            self._call(split, partial(self._read, split), self._on_chunk)
-        return has_room
 
     def _read(self, split: OpenSplit) -> Chunk:
         """Runs on an I/O thread."""
@@ -190,7 +181,6 @@ class Fetcher:
         split.call.add_done_callback(lambda done: self._returned.append(partial(finish, done)))
 
     def _on_chunk(self, split: OpenSplit, chunk: Chunk) -> None:
-        split.slow = self._host.now() - split.called_at >= SLOW_READ_S
         payloads = chunk.payloads
         size_bytes = sum(map(len, filter(None, payloads))) + RECORD_OVERHEAD_BYTES * len(payloads)
         self.queue.append(QueuedChunk(split, chunk, size_bytes, self._host.now()))
@@ -214,7 +204,6 @@ class Fetcher:
         self._schedule(split, max(_pause_s(split), 0 if may_have_more else POLL_S))
 
     def _on_error(self, split: OpenSplit, error: Exception, took_s: float) -> None:
-        split.slow = took_s >= SLOW_READ_S
         trouble = f'source "{self._name}" cannot read {printable(split.id)}'
         if not self._source.is_transient(error):
             raise JobFailed(report(f"{trouble}: {describe(error)}", *user_lines(error))) from error

@@ -30,8 +30,6 @@ class OpenSplit(SplitProgress):
     queued: int = 0
     quiet: bool = False
     """Its last read was small and caught up, so the next is expected to be."""
-    slow: bool = False
-    """Its last read was slow."""
     paused: bool = False
     """Kept from reading by its own full queue, or by being ahead in event time."""
     errors: int = 0

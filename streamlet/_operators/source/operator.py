@@ -15,6 +15,7 @@ from streamlet._api.times import END_OF_TIME, MICROS, to_datetime, to_micros
 from streamlet._dataflow.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
 from streamlet._dataflow.messages import Snapshot
 from streamlet._operators.operator import Environment, Operator
+from streamlet._operators.pending_limit import MIN_PENDING_RECORDS
 from streamlet._operators.source.fetcher import Fetcher
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
@@ -104,6 +105,7 @@ class SourceOperator(Operator):
         if total:
             record_bytes = queued.size_bytes // total
             most = max(1, min(self._batch_records, MAX_BATCH_BYTES // record_bytes))
+            most = min(most, MIN_PENDING_RECORDS) if self._is_cautious() else most
             payloads = chunk.payloads[start : start + most]
             origin = partial(_origin, self.name, split.id, chunk, start)
             batch = Batch(payloads, None, origin, record_bytes * len(payloads))
