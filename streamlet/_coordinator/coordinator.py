@@ -35,17 +35,17 @@ class Coordinator:
 
     def __init__(
         self,
-        job: Submission,
+        submit: Submission,
         monitor: Monitor,
         publisher: Publisher,
         sources: list[Discovery],
         send: Send,
     ) -> None:
-        plan, options, host = job.plan, job.options, job.host
+        plan, options, host = submit.plan, submit.options, submit.host
         self.mailbox = Mailbox(host, publisher.owner.token, COORDINATOR, send)
         self.made_progress = False
         self.has_last_checkpoint = False
-        self._job = job
+        self._submit = submit
         self._host = host
         self._publisher = publisher
         self._discoveries = sources
@@ -60,7 +60,7 @@ class Coordinator:
         self._committed: set[int] = set()
         self._requested_after = -1
         self._barrier = -1
-        self._event_time = EventTime(job, self._sources.values(), self.mailbox)
+        self._event_time = EventTime(submit, self._sources.values(), self.mailbox)
 
     @property
     def _newest(self) -> Manifest:
@@ -79,12 +79,12 @@ class Coordinator:
             Assignment(
                 owner=self._publisher.owner.token,
                 worker=worker,
-                options=self._job.options,
+                options=self._submit.options,
                 job_id=self._newest.job_id,
                 checkpoint=self._newest.number,
                 keyed={name: share(state, worker) for name, state in keyed.items()},
-                after_timeout=self._job.has_timed_out,
-                outline=self._job.plan.outline(),
+                after_timeout=self._submit.has_timed_out,
+                outline=self._submit.plan.outline(),
             )
             for worker in self._workers
         ]
@@ -100,7 +100,7 @@ class Coordinator:
         self._broadcast(messages.Shutdown())
 
     def _run_job(self, silence_s: float) -> Task[None]:
-        timeout_s = max(MIN_START_TIMEOUT_S, self._job.options.checkpoint_timeout_s)
+        timeout_s = max(MIN_START_TIMEOUT_S, self._submit.options.checkpoint_timeout_s)
         ready = until(lambda: len(self._ready) == len(self._workers))
         late = partial(self._overdue, f"the workers did not start in {format_duration(timeout_s)}")
         yield from within(self._host, timeout_s, ready, late)
@@ -148,22 +148,22 @@ class Coordinator:
         self._host.wake()
 
     def _keep_checkpointing(self) -> Task[None]:
-        job, timeout_s = self._job, self._job.options.checkpoint_timeout_s
+        submit, timeout_s = self._submit, self._submit.options.checkpoint_timeout_s
         while True:
             yield from sleep(
-                self._host, self._job.options.checkpoint_interval_s, unless=self._is_due
+                self._host, self._submit.options.checkpoint_interval_s, unless=self._is_due
             )
             finished = self._is_finished()
-            last = finished or job.stop
+            last = finished or submit.stop
             if last:
                 self._event_time.move()
-            barrier = Barrier(self._newest.number + 1, last, finished or job.drain)
+            barrier = Barrier(self._newest.number + 1, last, finished or submit.drain)
             headline = (
                 f"checkpoint {barrier.number} did not complete in {format_duration(timeout_s)}"
             )
             checkpoint = race(self._checkpoint(barrier), self._warn_if_slow(barrier))
             yield from within(self._host, timeout_s, checkpoint, partial(self._time_out, headline))
-            job.has_timed_out = False
+            submit.has_timed_out = False
             if last and (self._newest.dead_letters or not self._newest.committed):
                 yield from self._publisher.publish(
                     replace(self._newest, committed=True, dead_letters=())
@@ -176,15 +176,15 @@ class Coordinator:
             self._broadcast(messages.Closed(barrier.number))
 
     def _sweep(self) -> Task[None]:
-        return self._publisher.sweep([*filter(None, self._job.savepoints.values())])
+        return self._publisher.sweep([*filter(None, self._submit.savepoints.values())])
 
     def _is_finished(self) -> bool:
         return all(source.is_finished() for source in self._sources.values())
 
     def _is_due(self) -> bool:
         return (
-            self._job.stop
-            or None in self._job.savepoints.values()
+            self._submit.stop
+            or None in self._submit.savepoints.values()
             or self._requested_after >= self._newest.number
             or any(source.unsaved_ends for source in self._sources.values())
             or self._is_finished()
@@ -193,7 +193,7 @@ class Coordinator:
     def _checkpoint(self, barrier: Barrier) -> Task[None]:
         """Send the barrier, gather the acknowledgements, store the manifest, await the commits."""
         began_at = self._host.now()
-        savepoints = [name for name, file in self._job.savepoints.items() if file is None]
+        savepoints = [name for name, file in self._submit.savepoints.items() if file is None]
         self._barrier, self._acks, self._committed = barrier.number, {}, set()
         times = {name: source.watermark.time for name, source in self._sources.items()}
         self._broadcast(barrier)
@@ -214,19 +214,19 @@ class Coordinator:
             yield from until(lambda: len(self._committed) == len(self._workers))
         steps = [snapshot for ack in acks for snapshot in ack.steps.values()]
         self.made_progress |= any(s.records_read for s in steps) or not any(s.behind for s in steps)
-        for name in self._job.savepoints.keys() & savepoints:
-            self._job.savepoints[name] = self._publisher.head.manifests[0]
+        for name in self._submit.savepoints.keys() & savepoints:
+            self._submit.savepoints[name] = self._publisher.head.manifests[0]
 
     def _warn_if_slow(self, barrier: Barrier) -> Task[None]:
         began_at = self._host.now()
-        first_s = min(SLOW_CHECKPOINT_S, self._job.options.checkpoint_timeout_s / 2)
+        first_s = min(SLOW_CHECKPOINT_S, self._submit.options.checkpoint_timeout_s / 2)
         for warnings in count():
             yield from sleep(self._host, 6 * SLOW_CHECKPOINT_S if warnings else first_s)
             took = format_duration(self._host.now() - began_at)
             log.warning("%s", self._overdue(f"checkpoint {barrier.number} has waited {took}"))
 
     def _time_out(self, headline: str) -> Restartable:
-        self._job.has_timed_out = True
+        self._submit.has_timed_out = True
         return self._overdue(headline)
 
     def _overdue(self, headline: str) -> Restartable:

@@ -22,12 +22,12 @@ class Discovery:
     `keep_announcing`, and calls `finish` after the last checkpoint."""
 
     def __init__(
-        self, job: Submission, step: SourceStep, state: SourceState | None, threads: Threads
+        self, submit: Submission, step: SourceStep, state: SourceState | None, threads: Threads
     ) -> None:
-        self.splits = Splits(step, state, finite=step.source.finite or job.options.fed)
+        self.splits = Splits(step, state, finite=step.source.finite or submit.options.fed)
         trouble = f'source "{step.name}" cannot list its splits'
-        self.retrier = Retrier(job.host, threads, trouble, step.source.is_transient)
-        self._job = job
+        self.retrier = Retrier(submit.host, threads, trouble, step.source.is_transient)
+        self._submit = submit
         self._step = step
         self._threads = threads
         self._rewind_to = state.rewind_to if state else None
@@ -38,8 +38,8 @@ class Discovery:
         yield from until(lambda: not splits.finite)
         while True:
             every_s = self._step.source.list_every_s
-            yield from sleep(self._job.host, every_s, unless=lambda: splits.unlisted_ends)
-            yield from self.list_splits(self._job.options.checkpoint_timeout_s, restoring=False)
+            yield from sleep(self._submit.host, every_s, unless=lambda: splits.unlisted_ends)
+            yield from self.list_splits(self._submit.options.checkpoint_timeout_s, restoring=False)
             then()
 
     def list_splits(self, patience_s: float, *, restoring: bool) -> Task[None]:
@@ -63,13 +63,13 @@ class Discovery:
         step = self._step
         lost: set[str] = set()
         listing = Listing(
-            job=self._job.plan.name,
+            job=self._submit.plan.name,
             step=step.name,
             known=self._positions(known),
             ended={split for split, state in known.items() if state.ended},
             first=self._first,
             restoring=restoring,
-            start_at="earliest" if self._job.options.fed else self._rewind_to,
+            start_at="earliest" if self._submit.options.fed else self._rewind_to,
             finite=self.splits.finite,
             gap=partial(self._gap, restoring, lost),
         )
@@ -82,7 +82,7 @@ class Discovery:
 
     def _gap(self, restoring: bool, lost: set[str], message: str, splits: Iterable[str]) -> None:
         name, message = self._step.name, printable(message)
-        if not (restoring and name in self._job.options.allow_gap):
+        if not (restoring and name in self._submit.options.allow_gap):
             headline = f'source "{name}" would skip records: {message}'
             raise JobFailed(report(headline, f"to go on without them, pass --allow-gap {name}"))
         log.warning('source "%s" skips records, as --allow-gap allows: %s', name, message)

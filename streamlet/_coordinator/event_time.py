@@ -20,16 +20,16 @@ CLOCK_TICK_S = 0.25
 class EventTime:
     """`run` moves time whenever the coordinator has set `is_stale`, but only so often."""
 
-    def __init__(self, job: Submission, sources: Iterable[Splits], mailbox: Mailbox) -> None:
+    def __init__(self, submit: Submission, sources: Iterable[Splits], mailbox: Mailbox) -> None:
         self.is_stale = True
         self._sources = {s.step.name: s for s in sources if s.step.event_time}
         self._peers = {
-            name: sorted((job.plan.peers_of(source.step) | {name}) & self._sources.keys())
+            name: sorted((submit.plan.peers_of(source.step) | {name}) & self._sources.keys())
             for name, source in self._sources.items()
         }
-        self._workers = range(job.options.parallelism)
+        self._workers = range(submit.options.parallelism)
         self._mailbox = mailbox
-        self._host = job.host
+        self._host = submit.host
         self._sent: dict[str, Watermark] = {}
         self._paces: dict[tuple[str, int], int] = {}
 

@@ -37,12 +37,14 @@ class Restore:
     It remembers where finite sources stop, so that a restart does not move the end of the run.
     """
 
-    def __init__(self, job: Submission, savepoint: Store | None) -> None:
-        self._job = job
+    def __init__(self, submit: Submission, savepoint: Store | None) -> None:
+        self._submit = submit
         self._savepoint = savepoint
-        self._calls = job.calls
+        self._calls = submit.calls
         self._stops: dict[str, dict[str, Raw]] | None = None
-        self._threads = job.host.threads()  # One pool, as a host keeps each until the submit ends.
+        self._threads = (
+            submit.host.threads()
+        )  # One pool, as a host keeps each until the submit ends.
 
     def begin(self, publisher: Publisher) -> Task[list[Discovery] | None]:
         """Leave a completed checkpoint that fits the job, and knows its sources' splits.
@@ -52,7 +54,7 @@ class Restore:
         stored = yield from publisher.load()
         start = yield from self._starting_point(stored)
         recovered = set()
-        for sink in self._job.plan.of(SinkStep):
+        for sink in self._submit.plan.of(SinkStep):
             state = start.steps.get(sink.name, SinkState() if sink.sink.transactional else None)
             if isinstance(state, SinkState):
                 yield from self._recover(sink, state, start, publisher)
@@ -63,18 +65,22 @@ class Restore:
             return None
 
         fit = partial(
-            restorable_state, self._job.plan, start, self._calls.store, self._job.options.drop_state
+            restorable_state,
+            self._submit.plan,
+            start,
+            self._calls.store,
+            self._submit.options.drop_state,
         )
         steps = yield from self._calls.call(fit)
         sources = []
-        for step in self._job.plan.of(SourceStep):
+        for step in self._submit.plan.of(SourceStep):
             known = steps.get(step.name)
             assert known is None or isinstance(known, SourceState)
-            sources.append(Discovery(self._job, step, known, self._threads))
+            sources.append(Discovery(self._submit, step, known, self._threads))
         yield from gather(*map(self._list, sources))
         steps |= {source.splits.step.name: source.splits.state({}) for source in sources}
 
-        workers_ever = max(start.workers_ever, self._job.options.parallelism)
+        workers_ever = max(start.workers_ever, self._submit.options.parallelism)
         manifest = replace(start, steps=steps, committed=True, workers_ever=workers_ever)
         if manifest != stored:
             yield from publisher.publish(replace(manifest, dead_letters=()))
@@ -87,10 +93,10 @@ class Restore:
         drained = {name for name, s in steps if isinstance(s, KeyedState) and s.fired_early}
         if self._stops is not None:
             return bool(drained)
-        return not manifest.committed and not drained <= self._job.options.drop_state
+        return not manifest.committed and not drained <= self._submit.options.drop_state
 
     def _list(self, source: Discovery) -> Task[None]:
-        patience_s = self._job.options.checkpoint_timeout_s
+        patience_s = self._submit.options.checkpoint_timeout_s
         if self._stops is None:
             yield from source.list_splits(min(FIRST_CONTACT_S, patience_s), restoring=True)
         elif source.splits.finite:
@@ -99,7 +105,7 @@ class Restore:
             yield from source.list_splits(patience_s, restoring=True)
 
     def _starting_point(self, stored: Manifest | None) -> Task[Manifest]:
-        job, store = self._job.plan.name, self._calls.store
+        job, store = self._submit.plan.name, self._calls.store
         seed = None
         if self._savepoint and self._stops is None:
             seed = yield from self._calls.call(partial(read_savepoint, self._savepoint))
@@ -110,7 +116,7 @@ class Restore:
             )
             return stored
 
-        job_id = f"{self._job.host.random.getrandbits(128):032x}"
+        job_id = f"{self._submit.host.random.getrandbits(128):032x}"
         if seed is None or self._savepoint is None:
             log.info('job "%s" starts afresh, with checkpoints in %s', job, store.location)
             return Manifest(job=job, job_id=job_id, number=0, created_at=_NOT_YET, steps={})
@@ -139,7 +145,7 @@ class Restore:
             self._check_job(job)
 
     def _check_job(self, job: str) -> None:
-        if job != (name := self._job.plan.name):
+        if job != (name := self._submit.plan.name):
             problem = f'{self._calls.store.location} belongs to job "{job}", not "{name}"'
             fix = "give each job its own directory; to rename one, start it --from a savepoint"
             raise JobFailed(report(problem, fix))
@@ -153,7 +159,7 @@ class Restore:
         )
         identity = (manifest.job, manifest.job_id, publisher.owner.token, COORDINATOR)
         context = sink_context(
-            identity, self._job.options, self._job.host, step.name, self._threads
+            identity, self._submit.options, self._submit.host, step.name, self._threads
         )
         recovery = Recovery(
             context=context,

@@ -65,9 +65,9 @@ class Supervisor:
         self._before_restart = before_restart
         self._calls = StoreCalls(host, store, options.checkpoint_timeout_s)
         self._lease = Lease(self._calls, host)
-        self._job = Submission(plan, options, host, self._calls)
-        self._restore = Restore(self._job, savepoint)
-        self._monitor = Monitor(self._job, self._lease.run)
+        self._submit = Submission(plan, options, host, self._calls)
+        self._restore = Restore(self._submit, savepoint)
+        self._monitor = Monitor(self._submit, self._lease.run)
         self._signals = 0
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
@@ -75,7 +75,7 @@ class Supervisor:
     def signal(self) -> None:
         """Ask for a stop; the second time, for one without a checkpoint. Safe from any thread."""
         self._signals += 1
-        self._job.stop = True
+        self._submit.stop = True
         self._host.wake()
 
     def run(self) -> Task[None]:
@@ -142,7 +142,7 @@ class Supervisor:
                 failures += 1
                 # A job that has never run is more likely set up wrongly than in an outage.
                 may_pass = self._monitor.has_run or isinstance(error, WorkerLost)
-                if not may_pass or self._job.stop or not self._options.max_restarts:
+                if not may_pass or self._submit.stop or not self._options.max_restarts:
                     raise
                 if failures > self._options.max_restarts:
                     gave_up = f"gave up after {failures - 1} restarts without progress"
@@ -166,7 +166,7 @@ class Supervisor:
         if sources is None:
             self._monitor.has_run = self._monitor.finished = self._monitor.drained = True
             return None
-        return Coordinator(self._job, self._monitor, publisher, sources, self._cluster.send)
+        return Coordinator(self._submit, self._monitor, publisher, sources, self._cluster.send)
 
     def _attempt(self) -> Task[None]:
         coordinator = self._coordinator = yield from self._begin()
@@ -184,17 +184,17 @@ class Supervisor:
                     self._monitor.add_report(worker, message)
 
     def _stop_in_time(self) -> Task[None]:
-        job, monitor = self._job, self._monitor
-        yield from until(lambda: job.stop)
+        submit, monitor = self._submit, self._monitor
+        yield from until(lambda: submit.stop)
         # A drain has restored windows to fire, so it waits for the workers to start.
-        yield from until(lambda: not job.drain or monitor.has_run or self._signals)
+        yield from until(lambda: not submit.drain or monitor.has_run or self._signals)
         if not self._monitor.has_run:
             log.info("stopped before anything was read")
             return
         if self._monitor.phase == "restarting":
             raise JobFailed(f"stopped while restarting after: {self._monitor.error}")
         self._monitor.phase, timeout_s = "stopping", self._options.stop_timeout_s
-        verb = "draining" if job.drain else "stopping"
+        verb = "draining" if submit.drain else "stopping"
         hint = "; a second signal stops without one" if self._signals else ""
         log.info("%s with a last checkpoint%s", verb, hint)
         yield from sleep(self._host, timeout_s, unless=lambda: self._signals > 1)
@@ -208,17 +208,17 @@ class Supervisor:
 
     def _keep_heartbeat(self) -> Task[None]:
         yield from until(lambda: self._lease.has_owned)
-        job = self._job
+        submit = self._submit
         while True:
             answer = yield from self._calls.try_once(partial(self._write_heartbeat, self._status()))
             if answer is not None:
                 owner, asked = answer
                 if owner != self._lease.run:
                     raise Superseded(self._store)
-                job.drain |= DRAIN in asked and not job.stop
-                job.stop |= bool(asked & {STOP, DRAIN})
+                submit.drain |= DRAIN in asked and not submit.stop
+                submit.stop |= bool(asked & {STOP, DRAIN})
                 names = (name for name in sorted(asked) if name.startswith(SAVEPOINT))
-                job.savepoints = {name: job.savepoints.get(name) for name in names}
+                submit.savepoints = {name: submit.savepoints.get(name) for name in names}
                 self._host.wake()
             yield from sleep(self._host, self._store.heartbeat_s)
 
@@ -238,7 +238,7 @@ class Supervisor:
 
     def _status(self) -> Status:
         status = self._monitor.status(self._publisher.newest if self._publisher else None)
-        status.savepoints = {name: file for name, file in self._job.savepoints.items() if file}
+        status.savepoints = {name: file for name, file in self._submit.savepoints.items() if file}
         return status
 
     def _is_superseded(self) -> Task[bool | None]:

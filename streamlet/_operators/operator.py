@@ -13,7 +13,7 @@ from streamlet._api.sinks import SinkContext
 from streamlet._api.steps import MAIN, Step
 from streamlet._dataflow.channels import Input, Output
 from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
-from streamlet._dataflow.messages import Snapshot
+from streamlet._dataflow.messages import Assignment, Snapshot
 from streamlet._operators.failure_handling import Blame, FailureHandling
 from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, sleep, until
 from streamlet._store.manifest import KeyedState
@@ -31,11 +31,8 @@ class Environment:
 
     host: Host
     options: Options
-    worker: int
+    assignment: Assignment
     handler: FailureHandler
-    restored: int
-    """The number of the checkpoint that the worker starts from."""
-    after_timeout: bool
     sink_context: Callable[[str, Threads], SinkContext]
 
 
@@ -57,7 +54,7 @@ class Operator:
         self.failures = FailureHandling(
             step.name, step.on_failure or env.handler, env.host, self.counts
         )
-        self.last_barrier = env.restored
+        self.last_barrier = env.assignment.checkpoint
         self.snapshot: Snapshot | None = None
         """Left here at a barrier, for the worker's checkpoint to take."""
         self.in_checkpoint = False
@@ -129,7 +126,8 @@ class Operator:
 
         A sink that turns slow all at once has taken much by then, and would again at each replay.
         """
-        return self._env.after_timeout and self.last_barrier == self._env.restored
+        start = self._env.assignment
+        return start.after_timeout and self.last_barrier == start.checkpoint
 
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         """`port` is the `input` of the edge that the batch came by."""

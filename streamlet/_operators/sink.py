@@ -119,7 +119,7 @@ class SinkOperator(Operator):
             "preparing", self._writer.prepare, barrier.number
         )
         self._is_prepared = True
-        return Snapshot(parts={self._env.worker: prepared})
+        return Snapshot(parts={self._env.assignment.worker: prepared})
 
     def _on_barrier(self, barrier: Barrier) -> Task[None]:
         yield from super()._on_barrier(barrier)

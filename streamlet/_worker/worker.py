@@ -52,15 +52,7 @@ class Worker:
         handler = plan.on_failure or FailurePolicy(BAD_RECORD_DECISIONS[options.on_bad_record])
         identity = (plan.name, assignment.job_id, assignment.owner, assignment.worker)
         context = partial(sink_context, identity, options, host)
-        env = Environment(
-            host,
-            options,
-            assignment.worker,
-            handler,
-            assignment.checkpoint,
-            assignment.after_timeout,
-            context,
-        )
+        env = Environment(host, options, assignment, handler, context)
         self._wiring = Wiring(plan, env, self.mailbox)
         self._operators = list(self._wiring.operators.values())
         self._checkpoint = self._new_checkpoint(assignment.checkpoint)

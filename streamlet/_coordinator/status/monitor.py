@@ -36,14 +36,14 @@ class Monitor:
     a `status` at each heartbeat.
     """
 
-    def __init__(self, job: Submission, run: str) -> None:
+    def __init__(self, submit: Submission, run: str) -> None:
         self.phase: Phase = "starting"
         self.has_run = False
         self.finished = False
         self.drained = False
         self.error: str | None = None
-        self._job = job
-        self._host = job.host
+        self._submit = submit
+        self._host = submit.host
         self._run = run
         self._started_at = self._now()
         self._keep_heartbeat = 0
@@ -54,7 +54,7 @@ class Monitor:
         self._stuck: dict[int, str] = {}
         self._time_since: dict[str, tuple[int, float]] = {}
         """Each source's watermark, and when it was first seen there."""
-        self._earlier = {step.name: Counts() for step in job.plan.steps}
+        self._earlier = {step.name: Counts() for step in submit.plan.steps}
         self._checkpoints: deque[CheckpointStatus] = deque(maxlen=KEPT_HISTORY)
         self._incidents: deque[Incident] = deque(maxlen=KEPT_HISTORY)
         self._next_read_failure_at = 0.0
@@ -93,7 +93,7 @@ class Monitor:
     def holdups(self) -> list[str]:
         """What has stopped moving, and so may keep a checkpoint from completing."""
         reported = (holdup for report in self._reports.values() for holdup in report.holdups)
-        own = (self._job.calls.holdup, *(source.retrier.holdup for source in self._sources))
+        own = (self._submit.calls.holdup, *(source.retrier.holdup for source in self._sources))
         holdups = dict.fromkeys((*self._stuck.values(), *reported, *filter(None, own)))
         return list(holdups)[:MAX_HOLDUPS]
 
@@ -105,13 +105,13 @@ class Monitor:
             checkpoints.append(CheckpointStatus.of(newest))
         sources, splits = self._sources_and_splits()
         status = Status(
-            job=self._job.plan.name,
+            job=self._submit.plan.name,
             run=self._run,
             beat=self._keep_heartbeat,
             at=self._now(),
             started_at=self._started_at,
             phase=self.phase,
-            parallelism=self._job.options.parallelism,
+            parallelism=self._submit.options.parallelism,
             restarts=self._restarts,
             error=self.error,
             holdups=self.holdups(),
@@ -133,7 +133,7 @@ class Monitor:
         return status
 
     def _steps(self) -> list[StepStatus]:
-        chains = enumerate(self._job.plan.chains(), 1)
+        chains = enumerate(self._submit.plan.chains(), 1)
         chain_of = {step: number for number, chain in chains for step in chain}
         return [
             StepStatus(
@@ -144,7 +144,7 @@ class Monitor:
                 counts=self._counts(step.name),
                 pending=sum(report.pending[step.name] for report in self._reports.values()),
             )
-            for step in self._job.plan.steps
+            for step in self._submit.plan.steps
         ]
 
     def _sources_and_splits(self) -> tuple[list[SourceStatus], list[SplitStatus]]:
@@ -164,7 +164,7 @@ class Monitor:
         name, time, now = source.step.name, source.watermark.time, self._host.now()
         if name not in self._time_since or self._time_since[name][0] != time:
             self._time_since[name] = time, now
-        peers = self._job.plan.peers_of(source.step) | {name}
+        peers = self._submit.plan.peers_of(source.step) | {name}
         newest = max(s.splits.newest_time for s in self._sources if s.splits.step.name in peers)
         return time_holdup(source, splits, newest, now - self._time_since[name][1], is_slow)
 
