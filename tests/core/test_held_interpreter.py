@@ -1,5 +1,6 @@
 """Native code that keeps the interpreter to itself, or crashes it."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -91,6 +92,24 @@ def test_a_fork_neither_meets_the_sentinel_nor_disarms_it(streamlet):
     run = start(streamlet, line, "--stop-timeout", "1s")
     run.signal(signal.SIGTERM).wait(1, timeout_s=30)
     assert "a call has held the interpreter" in run.stderr
+
+
+def test_a_paused_job_is_not_asked_for_its_stacks_when_it_wakes(streamlet):
+    run = start(streamlet, "while not Path('go').exists(): pass", "--checkpoint-timeout", "1h")
+    job, dump = psutil.Process(run.process.pid), 1 << (signal.SIGTTIN - 1)
+
+    def is_asked():
+        return (
+            int(re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{job.pid}/status").read_text())[1], 16)
+            & dump
+        )
+
+    job.suspend()
+    wait_until(is_asked)
+    job.resume()
+    assert not is_asked()
+    Path("go").touch()
+    assert "held the interpreter" not in run.wait(0).stderr
 
 
 def test_signals_are_heard_though_the_sentinel_is_killed(streamlet):

@@ -330,7 +330,7 @@ MUTATIONS = [
         "held-is-alive",
         "A worker whose interpreter is held does not count as lost",
         "streamlet/_deploy/local/processes.py",
-        "if stacks.held_s:",
+        "if stacks.held_s > told_s:",
         "if False:",
         _HELD + "test_a_live_worker_gets_the_checkpoint_timeout_and_is_named_meanwhile",
     ),

@@ -100,7 +100,7 @@ class _Cluster(VirtualCluster):
 def _show(message):
     """Without addresses and the order of sets, which differ between processes."""
     if isinstance(message, Exchanged) and isinstance(message.element, bytes):
-        return f"a batch for {message.step}"
+        return f"a batch for {message.edge}"
     text = re.sub("<msgspec.Raw [^>]*>", "...", str(message))
     text = re.sub(r"frozenset\(\{(.*?)\}\)", lambda s: "+".join(sorted(s[1].split(", "))), text)
     return text[:160]

@@ -79,12 +79,15 @@ class ProcessCluster(Cluster):
             )
             worker.outbox.send((sys.path, peers, dumps_out.fileno()))
         name = f"worker {worker.assignment.worker}"
-        stacks = StackDumps(dumps_in.fileno(), NOT_USER_CODE)
+        stacks = StackDumps(dumps_in.fileno(), process.pid, NOT_USER_CODE)
 
         def read_stacks() -> None:
-            while stacks.read():
-                if stacks.held_s:
-                    worker.speak_for(Stuck(f"in {name}, {stacks.holdup()}"))
+            told_s = 0.0
+            with suppress(OSError):
+                while stacks.watch():
+                    if stacks.held_s > told_s:  # Only a new dump shows that it is still alive.
+                        worker.speak_for(Stuck(f"in {name}, {stacks.holdup()}"))
+                    told_s = stacks.held_s
 
         def explain(_: Exception) -> Failed:
             with suppress(subprocess.TimeoutExpired):

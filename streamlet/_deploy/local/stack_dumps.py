@@ -8,64 +8,41 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from streamlet._api.errors import NOT_USER_CODE
 from streamlet._api.options import Options
 from streamlet._deploy.local import sentinel
-from streamlet._deploy.local.sentinel import DUMP_EVERY_S, RESUMED, readable
+from streamlet._deploy.local.sentinel import DUMP_SIGNAL, HEARTBEAT, HEARTBEAT_EVERY_S, readable
 from streamlet._deploy.local.sockets import socket_pair
 from streamlet._scheduler.real import in_background
 
-PUT_OFF_EVERY_S = 0.25
 _IN_THE_BACKGROUND = 'trap "" INT TERM; "$@" &'
 """The shell exits at once, so a job that waits for all its own children does not wait for this."""
-_dump_to: list[int] = []
-
-
-def _put_dump_off() -> None:
-    for descriptor in _dump_to:
-        faulthandler.dump_traceback_later(DUMP_EVERY_S, repeat=True, file=descriptor)
-
-
-def _cancel_dump() -> None:
-    if _dump_to:
-        faulthandler.cancel_dump_traceback_later()
-
-
-# A forked child has no copy of faulthandler's thread, and at its exit would wait for one for ever.
-os.register_at_fork(
-    before=_cancel_dump, after_in_parent=_put_dump_off, after_in_child=_dump_to.clear
-)
 
 
 @contextmanager
 def dumping_stacks(descriptor: int) -> Iterator[None]:
-    """Have `faulthandler` dump every stack for as long as one call holds the interpreter."""
+    """Write a heartbeat, and every stack whenever a signal asks for that."""
     ended = threading.Event()
 
-    def keep_putting_off() -> None:
-        put_off_at = time.monotonic()
-        while not ended.wait(PUT_OFF_EVERY_S):
-            _put_dump_off()
-            # If this thread was kept waiting that long, a dump may have been written.
-            if time.monotonic() >= put_off_at + DUMP_EVERY_S - PUT_OFF_EVERY_S:
-                with suppress(OSError):
-                    os.write(descriptor, RESUMED)
-            put_off_at = time.monotonic()
+    def beat() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
+        with suppress(OSError):
+            while not ended.wait(HEARTBEAT_EVERY_S):
+                os.write(descriptor, HEARTBEAT)
 
-    _dump_to.append(descriptor)
-    _put_dump_off()
-    thread = in_background(keep_putting_off)
+    # Only that thread takes the signal, so that it interrupts none of the user's system calls.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_SIGNAL])
+    faulthandler.register(DUMP_SIGNAL, descriptor)
+    os.write(descriptor, HEARTBEAT)
+    thread = in_background(beat)
     try:
         yield
     finally:
         ended.set()
         thread.join()
-        _cancel_dump()
-        _dump_to.clear()
 
 
 @contextmanager
