@@ -5,7 +5,7 @@ import enum
 import io
 import json
 import pickle
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -95,6 +95,10 @@ COPIES = {
     "a recursive type": (
         record("Link", change=CHANGE, next=["null", "Link"]),
         {"change": OPENED, "next": ("Link", {"change": CLOSED, "next": None})},
+    ),
+    "a recursive type whose choice comes last": (
+        record("Link", next=["null", record("Via", to="Link")], change=CHANGE),
+        {"next": ("Via", {"to": {"next": None, "change": CLOSED}}), "change": OPENED},
     ),
     "no fields": (event([record("On"), record("Off")]), {"change": ("shop.Off", {})}),
     "two namespaces": (event([record("a.E"), record("b.E")]), {"change": ("b.E", {})}),
@@ -245,3 +249,30 @@ def test_a_plain_dict_that_fits_two_branches_takes_the_first_with_one_warning(fr
     changes = writer(CHANGE)
     assert [changes.encode(ANN) for _ in range(2)] == [framed(CHANGE, OPENED)] * 2
     assert caplog.text.count("fits shop.Opened and shop.Closed alike") == 1
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda v: v,
+        lambda v: v.copy(),
+        copy.deepcopy,
+        lambda v: pickle.loads(pickle.dumps(v.copy())),
+    ],
+)
+def test_a_value_that_asdict_rebuilt_can_be_written(framed, again):
+    @dataclass
+    class Holder:
+        value: Any
+
+    schema = record("Levels", one=[symbols("Level"), "string"], many=array(["Level", "string"]))
+    payload = framed(schema, {"one": ("string", "other"), "many": [("string", "other")]})
+    rebuilt = asdict(Holder(Avro().decode(payload)))["value"]
+    assert writer(schema).encode(again(rebuilt))[5:] == payload[5:]
+
+
+def test_a_member_that_its_enum_branch_lacks_is_written_as_a_string(framed):
+    schema = event([symbols("Level"), "string"])
+    level = enum.Enum("Level", {"OTHER": "OTHER"})
+    expected = framed(schema, {"change": ("string", "OTHER")})
+    assert writer(schema).encode({"change": level.OTHER})[5:] == expected[5:]

@@ -10,7 +10,7 @@ from typing import Any, Self
 class BranchDict(dict[str, Any]):
     branch: str | None = None
     """The branch that this record or map was read from."""
-    scalars: dict[Any, tuple[Any, str]]
+    scalars: dict[Any, tuple[Any, str]] | None = None
     """By key: a value that was read, and its branch. It counts while the value is unchanged."""
 
     def copy(self) -> Self:
@@ -27,7 +27,7 @@ class BranchDict(dict[str, Any]):
 
 
 class BranchList(list[Any]):
-    scalars: dict[Any, tuple[Any, str]]
+    scalars: dict[Any, tuple[Any, str]] | None = None
 
 
 def remembering(value: Any, branch: str | None, scalars: dict[Any, tuple[Any, str]]) -> Any:
@@ -45,7 +45,7 @@ def remembered_branch(value: Any, holder: Any, key: Any) -> str | None:
     """The branch that `value`, which is at `key` in `holder`, was read from."""
     if isinstance(value, BranchDict):
         return value.branch
-    if isinstance(holder, BranchDict | BranchList) and key in holder.scalars:
+    if isinstance(holder, BranchDict | BranchList) and holder.scalars and key in holder.scalars:
         read, branch = holder.scalars[key]
         return branch if read == value else None
     return None

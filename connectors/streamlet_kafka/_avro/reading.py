@@ -59,6 +59,8 @@ class Reader:
         info = _member_for(info, node)
         scalars = {}
         for key, inner_named, inner_node in self._parts(value, named, node):
+            if not (inner_node.has_choices or self._needs_tags):
+                continue
             value[key], its = self._marked(value[key], inner_named, inner_node, _type_at(info, key))
             if its:
                 scalars[key] = value[key], its

@@ -22,6 +22,8 @@ class Node:
     """An array's items, or a map's values."""
     branches: list["Node"] = field(default_factory=list)
     """A union's branches, but for null."""
+    has_choices: bool = False
+    """It is or holds a union with two branches besides null, or may, through a recursive type."""
 
 
 class Schema:
@@ -63,12 +65,14 @@ class Schema:
             node = Node("union", "union", [branch.reference for branch in branches])
             node.branches = [branch for branch in branches if branch.kind != "null"]
             self.has_choices |= len(node.branches) > 1
+            node.has_choices = len(node.branches) > 1 or any(b.has_choices for b in branches)
             return node
         kind = "record" if schema["type"] == "error" else schema["type"]
         node = Node(kind, kind, schema, schema.get("logicalType", ""), schema.get("aliases", ()))
         if kind in NAMED:
             node.name = node.reference = schema["name"]
             self._named[node.name], self._definitions[node.name] = node, schema
+            node.has_choices = True  # For the parts that refer back to it, as it is not yet known.
         if key := {"array": "items", "map": "values"}.get(kind):
             node.items = self._node(schema[key])
             node.reference = {"type": kind, key: node.items.reference}
@@ -76,6 +80,9 @@ class Schema:
             node.fields[each["name"]] = self._node(each["type"])
             for alias in each.get("aliases", ()):
                 self.renamed_fields.setdefault(alias, []).append(each["name"])
+        node.has_choices = any(
+            part and part.has_choices for part in [node.items, *node.fields.values()]
+        )
         return node
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import logging
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -13,8 +12,7 @@ import msgspec
 
 from streamlet_kafka._avro.branches import remembered_branch
 from streamlet_kafka._avro.schema import NAMED, Node, Schema, names_of, short_name
-
-log = logging.getLogger("streamlet.kafka")
+from streamlet_kafka._client import log
 
 _AVRO_HAS = (bytes, bytearray, date, datetime, time, Decimal, UUID)
 _LOSSLESS = {
@@ -59,7 +57,8 @@ class BranchChooser:
         return plain
 
     def _part(self, node: Node | None, plain: Any, original: Any, holder: Any, key: Any) -> Any:
-        if node is None:  # A tag, or a field that the schema leaves out.
+        # A tag has no node, and nor has a field that the schema leaves out.
+        if node is None or not node.has_choices:
             return plain
         return self._named(node, plain, original, remembered_branch(original, holder, key))
 
@@ -73,7 +72,9 @@ class BranchChooser:
             return None
         branch = _by_name(union, _wanted_names(plain, original, remembered))
         if branch and not self._schema.fits(branch, plain):
-            raise ValueError(f"the value is a {branch.name}, and does not fit its schema")
+            if not isinstance(original, enum.Enum):
+                raise ValueError(f"the value is a {branch.name}, and does not fit its schema")
+            branch = None  # A symbol that the schema's enum lacks may still fit a string.
         branch = branch or self._by_shape(union, plain, original)
         return (branch.name, self._named(branch, plain, original, None)) if branch else plain
 
