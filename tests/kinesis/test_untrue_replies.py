@@ -1,5 +1,6 @@
 """No single reply ends a shard, reports a gap, or stops a job that was working."""
 
+import contextlib
 import time
 
 import boto3
@@ -11,6 +12,7 @@ from streamlet_kinesis import JobManaged, KinesisSink, KinesisSource, SelfManage
 from streamlet_kinesis._sandbox import Fault, Refusal, Rewrite
 from tests.kinesis.jobs import first_listing
 from tests.kinesis.streams import payloads
+from tests.support.waiting import wait_until
 
 EVENT = "SubscribeToShardEvent"
 ENTRY = "PutRecordsEntry"
@@ -221,3 +223,32 @@ def test_no_record_of_a_new_stream_is_read_under_the_old_ones_position(jobs, ser
     run = jobs.start(KinesisSource("clicks", stop_at="latest"))
     assert "deleted and made again" in run.failure()
     assert run.sink.values == []
+
+
+def test_another_shards_success_does_not_excuse_a_refusal_that_lasts(server, consumer, monkeypatch):
+    def is_caught_up(reader):
+        with contextlib.suppress(TransientError):
+            return reader.read().caught_up
+
+    def refusal():
+        try:
+            refused.read()
+        except (TransientError, ConnectorError) as error:
+            return "KMS" in str(error) and error
+
+    server.create_stream("two", shards=2)
+    source = KinesisSource("two", consumer=consumer)
+    refused, sound = (source.open(split, split.start) for split in source.splits(first_listing()))
+    with contextlib.closing(source), contextlib.closing(refused), contextlib.closing(sound):
+        wait_until(lambda: is_caught_up(refused), "a page")
+        server.inject(
+            page_point(consumer),
+            "KMSAccessDeniedException",
+            times=None,
+            where=lambda call: call.shard == SHARD,
+        )
+        assert isinstance(wait_until(refusal, "a refusal"), TransientError)
+        wait_until(lambda: is_caught_up(sound), "a page of the other shard")
+        monotonic = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 61)
+        assert isinstance(wait_until(refusal, "a refusal"), ConnectorError)

@@ -215,4 +215,12 @@ MUTATIONS = [
         "tests/files/test_feed.py::"
         "test_a_format_that_would_refuse_every_record_feeds_none_as_a_bad_one",
     ),
+    Mutation(
+        "kinesis-refusal-by-shard",
+        "Another shard's success does not reset a refusal's minute",
+        f"{KINESIS}/_aws/refusals.py",
+        "self._refused_since_s.pop((operation, shard), None)",
+        "self._refused_since_s.clear()",
+        f"{UNTRUE}::test_another_shards_success_does_not_excuse_a_refusal_that_lasts",
+    ),
 ]

@@ -61,21 +61,23 @@ class Client:
         self._endpoint = "its endpoint"
         self._region = ""
 
-    def call(self, operation: str, **parameters: object) -> dict[str, Any]:
+    def call(self, operation: str, shard: str = "", /, **parameters: object) -> dict[str, Any]:
+        """`shard` is for a call that concerns one shard, and has no `ShardId` to say which."""
+        shard = str(parameters.get("ShardId", shard))
         try:
             method = getattr(self._connected(), xform_name(operation))
             sent_s = time.time()
             reply: dict[str, Any] = method(**parameters)
         # botocore's errors are not chained: they may quote a session token, or a URL's password.
         except exceptions.ClientError as error:
-            raise self.refusals.judge(operation, self._from_reply(error)) from None
+            raise self.refusals.judge(operation, self._from_reply(error), shard) from None
         except (exceptions.BotoCoreError, ResponseParserError, *BROKEN_STREAM) as error:
             raise self._from_client(operation, error) from None
         except RuntimeError as error:
             if "still expired" not in str(error):  # botocore gives this error no class of its own.
                 raise
             raise self._no_credentials(error) from None
-        self.refusals.succeeded(operation)
+        self.refusals.succeeded(operation, shard)
         self.clock.observe(
             reply["ResponseMetadata"]["HTTPHeaders"].get("date"), sent_s, time.time()
         )

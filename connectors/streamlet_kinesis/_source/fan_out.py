@@ -106,12 +106,12 @@ class FanOut(Retrieval):
             code = headers.get(":exception-type") or headers.get(":error-code") or "InternalFailure"
             text = payload.decode(errors="replace")
             failure = subscription_error(self._stream.address.name, str(code), text)
-            raise self._stream.client.refusals.judge(_EVENT, failure)
+            raise self._stream.client.refusals.judge(_EVENT, failure, self._shard)
         if headers.get(":event-type") != _EVENT:
             return None
         if (page := decode_page(payload)) is None:
             raise Unavailable(f"{subscription} sent an event that is not a page of records")
-        self._stream.client.refusals.succeeded(_EVENT)
+        self._stream.client.refusals.succeeded(_EVENT, self._shard)
         self._continuation = page.continuation
         self._has_delivered, self._is_failing = True, False
         return page

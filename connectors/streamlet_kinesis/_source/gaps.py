@@ -57,7 +57,7 @@ def _still_holds(stream: KinesisStream, shard: str, position: Position) -> bool:
     for _ in range(_MAX_EMPTY_PAGES):
         if iterator is None:
             break
-        page = get_page(stream, iterator, limit=1)
+        page = get_page(stream, shard, iterator, limit=1)
         time.sleep(MIN_PAUSE_S)
         if page.records:
             oldest = page.records[0]

@@ -30,7 +30,7 @@ class Polling(Retrieval):
         self._iterator = self._iterator or get_iterator(self._stream, self._shard, position)
         self.asked_s = self._stream.client.clock.now_s()
         try:
-            page = get_page(self._stream, self._iterator, limit=_MAX_RECORDS)
+            page = get_page(self._stream, self._shard, self._iterator, limit=_MAX_RECORDS)
         except Unavailable as error:
             if error.code == EXPIRED_ITERATOR:
                 self.reset()
@@ -64,6 +64,7 @@ def get_iterator(stream: KinesisStream, shard: str, position: Unfinished) -> str
     return iterator
 
 
-def get_page(stream: KinesisStream, iterator: str, *, limit: int) -> Page:
+def get_page(stream: KinesisStream, shard: str, iterator: str, *, limit: int) -> Page:
     arn = {"StreamARN": stream.address.arn} if stream.address.arn else {}
-    return page_of(stream.client.call("GetRecords", ShardIterator=iterator, Limit=limit, **arn))
+    reply = stream.client.call("GetRecords", shard, ShardIterator=iterator, Limit=limit, **arn)
+    return page_of(reply)
