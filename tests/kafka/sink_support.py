@@ -43,6 +43,23 @@ class _Reader(SplitReader):
         return Chunk(payloads, self._position, stopped=self._position >= len(self._items))
 
 
+class Scripted(Items, SplitReader):
+    """Each read takes one list of values from a generator, which waits by yielding empty ones."""
+
+    pause_s = 0.01
+
+    def __init__(self, script):
+        super().__init__([])
+        self._script = script
+
+    def open(self, split, position):
+        return self
+
+    def read(self):
+        items = next(self._script, None)
+        return Chunk([json.dumps(item).encode() for item in items or ()], 0, stopped=items is None)
+
+
 class Handler:
     """Keeps every failure, and decides by `decide`."""
 

@@ -40,11 +40,12 @@ class DeniedTopic:
     """Says that there is no such topic in the next `denials` Metadata replies about it."""
 
     def __init__(self, relay, topic):
-        self.denials = 0
+        self.denials = self.questions = 0
         self._name, self._other = topic.encode(), topic.upper().encode()
         relay.intercept(METADATA, self._answer)
 
     def _answer(self, request, ask_broker):
+        self.questions += self._name in request
         if self.denials <= 0 or self._name not in request:
             return ask_broker(request)
         self.denials -= 1

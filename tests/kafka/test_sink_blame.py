@@ -7,11 +7,12 @@ import struct
 import pytest
 from confluent_kafka import KafkaError
 
-from streamlet import Cause, Drop, FailurePolicy, JobFailed, Retry
+from streamlet import Cause, Drop, FailurePolicy, Job, JobFailed, Retry
+from streamlet.connector import ConnectorError
 from streamlet_kafka import KafkaSink
 from streamlet_kafka._sandbox import Request
-from tests.kafka.sink_counting import assert_exactly_once, committed, counting_job
-from tests.kafka.sink_support import Handler, copy_job
+from tests.kafka.sink_counting import Interrupted, assert_exactly_once, committed, counting_job
+from tests.kafka.sink_support import Handler, Scripted, copy_job
 from tests.kafka.sink_untrue import DeniedTopic, RefusedBatches, first
 from tests.support.scale import scaled
 
@@ -201,3 +202,54 @@ def test_a_topic_that_is_denied_at_a_restart_is_asked_for_again(
     copy_job([1], sink).run(checkpoints=tmp_path)
     assert f'has no topic "{topic}"' in caplog.text
     assert committed(broker, topic) == [1]
+
+
+@pytest.mark.parametrize("guarantee", ["at-least-once"])
+def test_a_topic_that_has_taken_a_record_is_no_longer_remembered_as_missing(
+    broker, relay, topic, sink, tmp_path
+):
+    late = f"{topic}-late"
+    denied, handler = DeniedTopic(relay, late), Handler()
+
+    def script():
+        yield ["too early"]
+        while not handler.failures:
+            yield []
+        broker.create_topic(late, partitions=1)
+        long_known = denied.questions + 8  # So many refreshes outlast the propagation time.
+        while denied.questions < long_known:
+            yield []
+        yield ["taken"]
+        while not sum(broker.end_offsets(late)):
+            yield []
+        denied.denials = 2
+        while denied.denials:
+            yield ["sound"]
+
+    config = {"topic.metadata.propagation.max.ms": 400, "topic.metadata.refresh.interval.ms": 100}
+    job = Job("test", on_failure=handler)
+    job.source(Scripted(script()), id="in").sink(sink(lambda _: late, config=config), id="out")
+    job.run(checkpoints=tmp_path, **NO_RESTART)
+    assert handler.records == ["too early"]
+
+
+@pytest.mark.parametrize("guarantee", ["exactly-once"])
+def test_a_throttled_rewrite_of_the_log_costs_no_restart(broker, relay, topic, sink, tmp_path):
+    codes = iter([KafkaError.POLICY_VIOLATION, None, KafkaError.POLICY_VIOLATION])
+    refused = RefusedBatches(relay, topic, lambda _: next(codes, None))
+    copy_job([1], sink()).run(checkpoints=tmp_path, **NO_RESTART)
+    assert (refused.count, committed(broker, topic)) == (2, [1])
+
+
+def test_a_throttled_restore_costs_no_restart(broker, relay, topic, tmp_path):
+    class Uncommitted(Interrupted):
+        def reach(self, step):
+            if step == "before commit":
+                raise ConnectorError("no commit")
+
+    sink = KafkaSink(topic, guarantee="exactly-once", bootstrap_servers=relay.bootstrap_servers)
+    with pytest.raises(JobFailed, match="no commit"):
+        copy_job([1], Uncommitted(sink, None, None)).run(checkpoints=tmp_path, **NO_RESTART)
+    refused = RefusedBatches(relay, topic, first(1, KafkaError.POLICY_VIOLATION))
+    copy_job([1], sink).run(checkpoints=tmp_path, **NO_RESTART)
+    assert (refused.count, committed(broker, topic)) == (1, [1])

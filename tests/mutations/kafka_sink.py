@@ -219,4 +219,20 @@ MUTATIONS = [
         '"connections.max.idle.ms": 0',
         _CLUSTER + "test_a_marker_that_hangs_on_a_lost_broker_leaves_no_client",
     ),
+    Mutation(
+        "rewrite-backs-off",
+        "A log that is refused with an error that may pass is written again after a pause",
+        "connectors/streamlet_kafka/_sink/transactions.py",
+        "if not may_pass or ",
+        "if True or ",
+        _BLAME + "test_a_throttled_rewrite_of_the_log_costs_no_restart",
+    ),
+    Mutation(
+        "delivery-clears-missing",
+        "A topic that has taken a record is no longer remembered as missing",
+        "connectors/streamlet_kafka/_sink/sender.py",
+        "self.missing.pop(topic, None)",
+        "pass",
+        _BLAME + "test_a_topic_that_has_taken_a_record_is_no_longer_remembered_as_missing",
+    ),
 ]

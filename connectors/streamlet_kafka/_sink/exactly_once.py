@@ -94,9 +94,8 @@ class TransactionalWriter(KafkaWriter):
         self._must_rewrite_log |= self._needs_repair  # Every repair aborts.
 
     def _send_again(self, rejection: Rejection) -> None:
-        self._must_rewrite_log = (
-            True  # Later messages may have overtaken it, and the log has their order.
-        )
+        # Later messages may have overtaken it, and the log has their order.
+        self._must_rewrite_log = True
         super()._send_again(rejection)
 
     def _fail(self, rejection: Rejection) -> None:
@@ -155,8 +154,7 @@ class TransactionalWriter(KafkaWriter):
         self._sender.stop_isolating()
         self._transactions.abort_and_begin()
         while rejections := self._transactions.write(batches(self._log)):
-            if not self._sender.shrink_batches(rejections):
+            if not self._transactions.back_off(rejections):
                 reason = self._sender.connection.describe(rejections[0].error)
                 raise TransientError(f"Kafka refused records that it had taken before: {reason}")
-            self._transactions.abort_and_begin()
         self._must_rewrite_log, self._unexplained_aborts = False, 0

@@ -26,8 +26,6 @@ class MissingTopics:
         self._sender = sender
         self._context = context
         self._held: list[Rejection] = []
-        self._missing: dict[str, tuple[float, float]] = {}
-        """When each topic was first and last found missing, with no other answer between."""
         self._lookup: Future[dict[str, bool | None]] | None = None
         self._covered = 0
         """How many messages were held when the look began. Its answer is too old for the rest."""
@@ -72,12 +70,13 @@ class MissingTopics:
     def _release(self, exists: dict[str, bool | None]) -> tuple[list[Rejection], list[Rejection]]:
         now = self._context.now()
         self._next_lookup_at = now + LOOKUP_INTERVAL_S
-        self._missing = {t: seen for t, seen in self._missing.items() if now - seen[1] < REMEMBER_S}
+        missing = {t: at for t, at in self._sender.missing.items() if now - at[1] < REMEMBER_S}
+        self._sender.missing = missing
         gone = set()
         for topic, answer in exists.items():
-            since, _ = self._missing.pop(topic, (now, now))
+            since, _ = missing.pop(topic, (now, now))
             if answer is False:
-                self._missing[topic] = since, now
+                missing[topic] = since, now
                 if now - since >= self._sender.propagation_s:
                     gone.add(topic)
         covered, later = self._held[: self._covered], self._held[self._covered :]

@@ -34,15 +34,16 @@ def recover(cluster: Cluster, recovery: Recovery) -> None:
 
 
 def _finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> None:
-    while not _try_to_finish(transactions, epoch, recovery):
-        transactions.abort_and_begin()
+    while rejections := _try_to_finish(transactions, epoch, recovery):
+        if not transactions.back_off(rejections):
+            raise _explain_rejections(transactions, rejections, epoch)
 
 
-def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> bool:
-    """See the epoch committed. False if that needs another try, with smaller batches."""
+def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery) -> list[Rejection]:
+    """See the epoch committed, or return the messages that Kafka refused."""
     if epoch.writer != transactions.name:
         if recovery.committed:
-            return True
+            return []
         raise ConnectorError(
             f'the checkpoint holds output of "{epoch.writer}" that may not be committed: run the '
             "job under its old name and stop it cleanly, and only then rename it"
@@ -51,11 +52,11 @@ def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery)
     recovery.confirm_ownership()
     found = transactions.read_marker(epoch.marker.topic)
     if found == epoch.marker:
-        return True
+        return []
     if found is None and recovery.committed:
         if epoch.marker.topic in transactions.sender.connection.reach().topics:
             transactions.commit(epoch.marker)  # It expired, and a later restore will look for it.
-        return True
+        return []
     if found != epoch.previous or recovery.committed:
         raise ConnectorError(_explain_marker(found, epoch))
     if epoch.log:
@@ -67,9 +68,7 @@ def _try_to_finish(transactions: Transactions, epoch: Epoch, recovery: Recovery)
     rejections = transactions.write(batches(epoch.log))
     if not rejections:
         transactions.commit(epoch.marker)
-    elif not transactions.sender.shrink_batches(rejections):
-        raise _explain_rejections(transactions, rejections, epoch)
-    return not rejections
+    return rejections
 
 
 def _explain_marker(found: Marker | None, epoch: Epoch) -> str:

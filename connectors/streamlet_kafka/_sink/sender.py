@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import groupby
 from types import MethodType
 from typing import Any
@@ -130,6 +131,8 @@ class Sender:
         self.has_delivered = False
         self.held_bytes = 0
         """The size of the batches that were added and still have a message to settle."""
+        self.missing: dict[str, tuple[float, float]] = {}
+        """When `MissingTopics` first and last found each topic missing. A delivery removes it."""
         self.denial: KafkaError | None = None
         """Set when the producer has died because its user has no Write ACL on any topic."""
         self.connection = self._connect()
@@ -284,18 +287,25 @@ class Sender:
         run.batch, run.first = batch, positions.start
         messages, part = batch.messages, slice(positions.start, positions.stop)
         columns = messages.topics[part], messages.values[part], messages.keys[part]
-        produce = self.connection.client.produce
+        produce, callbacks = self.connection.client.produce, run.callbacks
+        if self.missing:
+            callbacks = [
+                partial(self._report_on_missing, topic, callback)
+                if topic in self.missing
+                else callback
+                for topic, callback in zip(columns[0], callbacks, strict=False)
+            ]
         sent, error = len(positions), None
         try:
             for topic, value, key, headers, callback in zip(
-                *columns, messages.headers[part], run.callbacks, strict=False
+                *columns, messages.headers[part], callbacks, strict=False
             ):
                 if headers is None:
                     produce(topic, value, key, -1, callback)
                 else:
                     produce(topic, value, key, -1, callback, None, 0, headers)  # type: ignore[arg-type]
         except (BufferError, KafkaException) as refusal:
-            sent = run.callbacks.index(callback)
+            sent = callbacks.index(callback)
             if isinstance(refusal, KafkaException):
                 error = refusal.args[0]
             elif self.in_flight + sent == 0:
@@ -304,6 +314,13 @@ class Sender:
         self.in_flight += sent
         self._count_reports(run, 0)
         return sent, error
+
+    def _report_on_missing(
+        self, topic: str, callback: Callback, error: KafkaError | None, message: Message
+    ) -> None:
+        if error is None:
+            self.missing.pop(topic, None)
+        callback(error, message)
 
     def _take_run(self, size: int) -> _Run:
         spare = self._spare_runs

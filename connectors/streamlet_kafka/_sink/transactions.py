@@ -10,11 +10,11 @@ from typing import TypeVar
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from streamlet import TransientError
+from streamlet import Cause, TransientError
 from streamlet.connector import ConnectorError, SinkContext
 from streamlet_kafka._client import Cluster, Connection, log
 from streamlet_kafka._sink.messages import Batch
-from streamlet_kafka._sink.rejections import BYSTANDER, DENIED, NO_TOPIC, Rejection
+from streamlet_kafka._sink.rejections import BYSTANDER, DENIED, MAY_PASS, NO_TOPIC, Rejection
 from streamlet_kafka._sink.sender import SOCKET_TIMEOUT_MS, Sender
 
 R = TypeVar("R")
@@ -25,6 +25,8 @@ GRACE_S = 10.0
 TOPIC_WAIT_S = 3.0
 CALL_TIMEOUT_S = 1.0
 """The timeout of one call, and so how soon `close` is noticed."""
+REWRITE_PAUSES_S = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+"""Before each further try at a log that Kafka refused with an error that may pass."""
 
 _ACL_ERRORS = DENIED | {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -80,6 +82,7 @@ class Transactions:
         self._retry_for_s = max(context.checkpoint_timeout_s, GRACE_S)
         self._group = b""
         self._in_request = threading.Lock()
+        self._pauses_s = iter(REWRITE_PAUSES_S)
 
     def fence(self) -> None:
         """Shut out every earlier producer of this name, end its transaction, and begin one."""
@@ -141,6 +144,21 @@ class Transactions:
                 why = sender.statistics.silent_brokers() or "it took too long"
                 raise TransientError(f'could not write transaction "{self.name}": {why}')
 
+    def back_off(self, rejections: list[Rejection]) -> bool:
+        """After a failed `write`: shrink the batches or pause, abort, and say whether to retry."""
+        if not self.sender.shrink_batches(rejections):
+            error = rejections[0].error
+            # A denial is likely a wrong setup, unless this writer has worked.
+            is_transient = rejections[0].cause(topic_per_record=False) is Cause.TRANSIENT
+            may_pass = error.code() in MAY_PASS and (is_transient or self.sender.has_delivered)
+            if not may_pass or (pause_s := next(self._pauses_s, None)) is None:
+                return False
+            reason = self.sender.connection.describe(error)
+            log.warning('transaction "%s" is tried again in %g s: %s', self.name, pause_s, reason)
+            time.sleep(pause_s)
+        self.abort_and_begin()
+        return True
+
     def commit(self, marker: Marker) -> None:
         """Commit with `marker` and begin again. `read_marker` must have been called before."""
         self._call("mark", lambda: self._send_marker(marker))
@@ -148,6 +166,7 @@ class Transactions:
             "commit", lambda: self.sender.connection.client.commit_transaction(CALL_TIMEOUT_S)
         )
         self._begin()
+        self._pauses_s = iter(REWRITE_PAUSES_S)
 
     def close(self) -> None:
         """Abort if that is quick, since an open transaction holds up every reader behind it."""
