@@ -1,4 +1,8 @@
-"""The schema registry. None of its troubles is blamed on a record, and no one reply is believed."""
+"""The schema registry. None of its troubles is blamed on a record.
+
+An unknown id, and the refusal of a login that has worked, are believed only once they last. One
+refusal of a schema or a subject (409, 422 or 40401) is final.
+"""
 
 import json
 import math

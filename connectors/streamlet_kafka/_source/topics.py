@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -85,13 +86,18 @@ class Topics:
                 admin = Connection(
                     self.cluster, AdminClient, fixed={"allow.auto.create.topics": False}
                 )
-                if reach:
-                    admin.reach(reach)
+                with ExitStack() as on_error:
+                    on_error.callback(admin.close)
+                    if reach:
+                        admin.reach(reach)
+                    on_error.pop_all()
                 self._connection = admin
             return admin
 
     def disconnect(self) -> None:
-        self._connection = None  # An admin client ends with its last reference.
+        admin, self._connection = self._connection, None
+        if admin:
+            admin.close()
 
     def found(self, topic: str) -> None:
         self.seen.add(topic)
