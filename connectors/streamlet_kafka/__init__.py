@@ -1,7 +1,7 @@
 """Kafka for Streamlet, through confluent-kafka."""
 
-from streamlet_kafka._avro import Avro
-from streamlet_kafka._sink import KafkaSink
-from streamlet_kafka._source import KafkaSource
+from streamlet_kafka._avro.format import Avro
+from streamlet_kafka._sink.sink import KafkaSink
+from streamlet_kafka._source.source import KafkaSource
 
 __all__ = ["Avro", "KafkaSink", "KafkaSource"]

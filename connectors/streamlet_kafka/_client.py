@@ -21,6 +21,7 @@ ClientT = TypeVar("ClientT", Producer, Consumer, AdminClient)
 
 SANDBOX_VARIABLE = "STREAMLET_SANDBOX_KAFKA"
 SERVERS_VARIABLE = "KAFKA_BOOTSTRAP_SERVERS"
+PROPAGATION = "topic.metadata.propagation.max.ms"
 REACH_TIMEOUT_S = 15.0
 QUIET_PERIOD_S = 30.0
 """How long after one log line of a kind the others are for debugging only."""
@@ -102,6 +103,10 @@ class Cluster:
             raise ConnectorError(
                 f'{self.connector}\'s config is not valid: "{name}" must be a whole number'
             ) from None
+
+    def propagation_ms(self) -> int:
+        """How long a topic must stay missing before that is believed."""
+        return self.number(PROPAGATION, 30_000)
 
     def redact(self, text: str) -> str:
         for name, value in self.config.items():
@@ -188,9 +193,7 @@ class Connection(Generic[ClientT]):
         """
         deadline = time.monotonic() + REACH_TIMEOUT_S
         wait_s = 0.5
-        self._listener.max_level = (
-            logging.DEBUG
-        )  # Each failed try is logged, and one error will do.
+        self._listener.max_level = logging.DEBUG  # One error will do for all the failed tries.
         try:
             while (left_s := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(KafkaException):

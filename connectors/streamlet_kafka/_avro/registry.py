@@ -17,6 +17,7 @@ from streamlet import TransientError
 from streamlet.connector import ConnectorError
 from streamlet_kafka._avro.schema import Schema
 from streamlet_kafka._client import in_sandbox
+from streamlet_kafka._doubt import Doubt
 
 R = TypeVar("R")
 
@@ -66,7 +67,7 @@ class Registry:
         self._failure: Callable[[], Exception] = TransientError
         self._rest_until = 0.0
         self._has_answered = False
-        self._refused_since = math.inf
+        self._login_doubt = Doubt(LOGIN_PATIENCE_S)
         self._known: dict[int, Registered] = {}
         self._unknown: dict[int, tuple[float, float]] = {}
         """For each id that the registry lacks: when it first said so, and when it last did."""
@@ -138,14 +139,14 @@ class Registry:
             self._failure = partial(kind, message)
             self._rest_until = time.monotonic() + REST_S
             raise self._failure() from None
-        self._has_answered, self._refused_since = True, math.inf
+        self._has_answered = True
+        self._login_doubt.clear()
         return answer
 
     def _is_refusal(self, error: Exception) -> bool:
         status, code = getattr(error, "http_status_code", 0), getattr(error, "error_code", 0)
         if status in _LOGIN_STATUSES and self._has_answered:
-            self._refused_since = min(self._refused_since, time.monotonic())
-            return time.monotonic() - self._refused_since >= LOGIN_PATIENCE_S
+            return self._login_doubt.has_lasted()
         return status in _REFUSING_STATUSES or code in (_NO_SUCH_SUBJECT, _NO_SUCH_SCHEMA)
 
     def _connect(self) -> Any:

@@ -8,8 +8,8 @@ from streamlet.connector import Sink, Source, StandIn
 from streamlet_kafka._sandbox import inputs
 from streamlet_kafka._sandbox.cluster import MockCluster
 from streamlet_kafka._sandbox.outputs import Outputs
-from streamlet_kafka._sink import KafkaSink
-from streamlet_kafka._source import KafkaSource
+from streamlet_kafka._sink.sink import KafkaSink
+from streamlet_kafka._source.source import KafkaSource
 
 OUTPUT_PARTITIONS = 8
 

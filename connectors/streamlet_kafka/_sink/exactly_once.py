@@ -105,9 +105,6 @@ class TransactionalWriter(KafkaWriter):
                 self._too_large[rejection.topic] = rejection
         super()._fail(rejection)
 
-    def _may_be_visible(self, rejection: Rejection) -> bool:
-        return False
-
     def _ready_to_repair(self) -> bool:
         if self._sender.in_flight:
             self._sender.purge()  # A failed transaction sends no more, so no report would come.

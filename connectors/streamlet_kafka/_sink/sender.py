@@ -11,14 +11,13 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from streamlet import TransientError
-from streamlet_kafka._client import Cluster, Connection, log
+from streamlet_kafka._client import PROPAGATION, Cluster, Connection, log
 from streamlet_kafka._sink.messages import Batch
 from streamlet_kafka._sink.rejections import DENIED, TOO_LARGE, Rejection
 from streamlet_kafka._sink.statistics import INTERVAL_MS, Statistics
 
 SOCKET_TIMEOUT_MS = 30_000
 """A broker that is frozen keeps its connections open, so only a timeout makes a client move on."""
-PROPAGATION = "topic.metadata.propagation.max.ms"
 DEFAULTS = {
     # With no timeout librdkafka retries through any outage, and idempotence keeps the order.
     "enable.idempotence": True,
@@ -115,10 +114,10 @@ class Sender:
         self._defaults = {**DEFAULTS, **(defaults or {})}
         # librdkafka times this from when a topic last changed, not from when it went missing. So
         # it gets only a short wait, and `MissingTopics` does the real one.
-        propagation_ms = cluster.number(PROPAGATION, 30_000)
+        propagation_ms = cluster.propagation_ms()
         self.propagation_s = propagation_ms / 1000
         self._fixed = {PROPAGATION: min(propagation_ms, MAX_CLIENT_PROPAGATION_MS), **(fixed or {})}
-        self._backlog: deque[tuple[Batch, range]] = deque()
+        self.backlog: deque[tuple[Batch, range]] = deque()
         self._delivering: list[_Run] = []
         self._failed: list[_FailureReport] = []
         self._refused: list[Rejection] = []
@@ -126,6 +125,7 @@ class Sender:
         self._spare_runs: list[_Run] = []
         self._spare_callbacks = 0
         self._closed = False
+        self.is_transactional = "transactional.id" in self._fixed
         self.in_flight = 0
         self.reports = 0
         self.has_delivered = False
@@ -141,10 +141,6 @@ class Sender:
             name.endswith(("compression.type", "compression.codec")) and value != "none"
             for name, value in cluster.config.items()
         )
-
-    @property
-    def has_backlog(self) -> bool:
-        return bool(self._backlog)
 
     @property
     def is_isolating(self) -> bool:
@@ -200,12 +196,12 @@ class Sender:
         self.held_bytes += batch.size_bytes
         positions = range(len(batch.messages.values))
         for first in positions[::MAX_RUN]:
-            self._backlog.append((batch, positions[first : first + MAX_RUN]))
+            self.backlog.append((batch, positions[first : first + MAX_RUN]))
 
     def add_first(self, rejected: list[Rejection]) -> None:
         for rejection in reversed(rejected):
             position = rejection.position
-            self._backlog.appendleft((rejection.batch, range(position, position + 1)))
+            self.backlog.appendleft((rejection.batch, range(position, position + 1)))
 
     def settle(self, batch: Batch, count: int) -> None:
         """`count` more of its messages were delivered, or went to the handler."""
@@ -213,20 +209,17 @@ class Sender:
         if batch.settled == len(batch.messages.values):
             self.held_bytes -= batch.size_bytes
 
-    def discard_backlog(self) -> None:
-        self._backlog.clear()
-
     def send(self) -> None:
         """Hand librdkafka as much of what was added as it has room for."""
-        while self._backlog:
-            batch, positions = self._backlog.popleft()
+        while self.backlog:
+            batch, positions = self.backlog.popleft()
             sent, error = self._produce(batch, positions)
             rest = positions[sent:]
             if error:
                 self._refused.append(Rejection(batch, rest[0], error, queued=False))
                 rest = rest[1:]
             if rest:
-                self._backlog.appendleft((batch, rest))
+                self.backlog.appendleft((batch, rest))
                 if not error:
                     return
 

@@ -132,12 +132,12 @@ class Transactions:
         sender, deadline = self.sender, time.monotonic() + self._retry_for_s
         unsent, rejections = iter(batches), list[Rejection]()
         while True:
-            while not rejections and not sender.has_backlog and (batch := next(unsent, None)):
+            while not rejections and not sender.backlog and (batch := next(unsent, None)):
                 sender.add(batch)
                 sender.send()
             rejections += sender.poll(flush_s=0.01)
-            if not sender.in_flight and (rejections or not sender.has_backlog):
-                sender.discard_backlog()
+            if not sender.in_flight and (rejections or not sender.backlog):
+                sender.backlog.clear()
                 return sorted(rejections, key=lambda rejection: rejection.error.code() in BYSTANDER)
             sender.purge() if rejections else sender.send()
             if time.monotonic() > deadline:

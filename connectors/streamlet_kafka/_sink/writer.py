@@ -64,7 +64,7 @@ class KafkaWriter(Writer[Any]):
         sender = self._sender
         if self._unencoded or sender.held_bytes >= MAX_HELD_BYTES or sender.is_isolating:
             return True
-        return sender.has_backlog and not self._needs_repair
+        return bool(sender.backlog) and not self._needs_repair
 
     def explain(self) -> str | None:
         return self._missing_topics.explain() or self._stall.explain()
@@ -99,7 +99,7 @@ class KafkaWriter(Writer[Any]):
         self._stall.poll()
         self._encode_what_fits()
         sender = self._sender
-        if sender.is_isolating and not (sender.in_flight or sender.has_backlog or self._to_resend):
+        if sender.is_isolating and not (sender.in_flight or sender.backlog or self._to_resend):
             sender.stop_isolating()
             self._needs_repair = True
         if not self._needs_repair:
@@ -143,16 +143,14 @@ class KafkaWriter(Writer[Any]):
         cause = rejection.cause(topic_per_record=callable(self._encoder.topic))
         batch.failed.add(rejection.position)
         self._sender.settle(batch, 1)
+        may_be_visible = rejection.queued and not self._sender.is_transactional
         assert batch.receipt
         batch.receipt.failed(
             batch.indexes[rejection.position],
             KafkaDeliveryError(rejection.error, text),
             cause,
-            maybe_written=cause is Cause.TRANSIENT and self._may_be_visible(rejection),
+            maybe_written=cause is Cause.TRANSIENT and may_be_visible,
         )
-
-    def _may_be_visible(self, rejection: Rejection) -> bool:
-        return rejection.queued
 
     def _ready_to_repair(self) -> bool:
         return self._sender.in_flight == 0

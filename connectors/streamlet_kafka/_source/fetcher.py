@@ -97,7 +97,9 @@ class Fetcher:
                     self._route(self._consumer.consume())
                 self._check_brokers(has_room)
         except Exception as error:
-            self._fail(error)
+            with self._lock:
+                self._failure = error
+                self._wake(*self._waiting)
         finally:
             self._consumer.close()
             self._monitor.close()
@@ -112,7 +114,7 @@ class Fetcher:
 
     def _wait_for_room(self) -> bool:
         with self._lock:
-            is_confirming = self._monitor.is_confirming()
+            is_confirming = bool(self._monitor.topics.unconfirmed)
             wait_s = LINGER_S if is_confirming else STUCK_S
             if self._room.wait_for(lambda: self._size_bytes < MAX_BUFFERED_BYTES, wait_s):
                 return True
@@ -153,14 +155,15 @@ class Fetcher:
         if inbox.is_confirmed():
             self._wake(inbox)
         else:
-            self._monitor.confirm(inbox)
+            self._monitor.topics.unconfirmed.add(inbox)
 
     def _check_brokers(self, has_room: bool) -> None:
         self._monitor.connect()
         with self._lock:
             inboxes = self._inboxes.values()
             self._wake(*self._monitor.poll(inboxes, has_room, self._consumer.last_error()))
-        if self._monitor.saw_a_new_leader():
+        if self._monitor.leaders.has_moved:
+            self._monitor.leaders.has_moved = False
             self._replace_consumer()
 
     def _replace_consumer(self) -> None:
@@ -173,11 +176,6 @@ class Fetcher:
         with contextlib.suppress(TransientError):  # With no token to log in, the old one must do.
             old, self._consumer = self._consumer, AssignedConsumer(self._cluster)
             old.close()
-
-    def _fail(self, error: Exception) -> None:
-        with self._lock:
-            self._failure = error
-            self._wake(*self._waiting)
 
     def _wake(self, *inboxes: Inbox) -> None:
         for inbox in inboxes:

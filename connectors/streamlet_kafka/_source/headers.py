@@ -1,12 +1,11 @@
 """A fetched message's headers."""
 
-import logging
 from functools import cache
 from operator import methodcaller
 
 from confluent_kafka import Message
 
-log = logging.getLogger("streamlet.kafka")
+from streamlet_kafka._client import log
 
 # For a name that is not UTF-8 the client returns a half-built list with an exception set. A call
 # from C always notices that. A plain call that the interpreter has specialised does not.

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from confluent_kafka import Message
 
-from streamlet_kafka._source.doubt import Doubt
+from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.headers import headers_of
 from streamlet_kafka._source.positions import Partition, Position
 
@@ -103,9 +103,6 @@ class Inbox:
     def lose_contact(self) -> None:
         """The partition is not caught up until a fetch has found its end again."""
         self._at_end = self._is_served = False
-
-    def stop_here(self) -> None:
-        self.stop = self.fetched_to.offset
 
     def interrupt(self, error: Exception | None = None) -> None:
         """Stop fetching until all that is here, and then `error`, has been read."""

@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from streamlet import TransientError
 from streamlet_kafka._client import Connection
-from streamlet_kafka._source.doubt import Doubt
+from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.inbox import RECENT_S, Inbox
 from streamlet_kafka._source.positions import Partition
 from streamlet_kafka._source.topics import LATEST, ask_offsets, error_of
@@ -134,7 +134,7 @@ class LeaderCheck:
                 if inbox.stop is None or not inbox.fetched_to.offset == end < inbox.stop:
                     watch.short_of_stop.clear()
                 elif watch.short_of_stop.has_lasted():
-                    inbox.stop_here()
+                    inbox.stop = end
 
 
 def _silent_s(inbox: Inbox, watch: _Watch) -> float:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from streamlet import TransientError
 from streamlet.connector import ConnectorError, Listing, Split
-from streamlet_kafka._source.doubt import CONFIRM_S
+from streamlet_kafka._doubt import CONFIRM_S
 from streamlet_kafka._source.gaps import Gap, missing_records, replaced
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.topics import LATEST, Offset, Topics

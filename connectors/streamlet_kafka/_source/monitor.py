@@ -21,31 +21,20 @@ class Monitor:
 
     def __init__(self, cluster: Cluster) -> None:
         self._catalog = Topics(cluster)
-        self._topics = TopicCheck(self._catalog)
-        self._leaders = LeaderCheck()
+        self.topics = TopicCheck(self._catalog)
+        self.leaders = LeaderCheck()
         self._admin: Connection[AdminClient] | None = None
         self._no_login: TransientError | None = None
         self._connect_at = self._scan_at = 0.0
 
-    def confirm(self, inbox: Inbox) -> None:
-        self._topics.unconfirmed.add(inbox)
-
-    def is_confirming(self) -> bool:
-        return bool(self._topics.unconfirmed)
-
-    def saw_a_new_leader(self) -> bool:
-        """Since the last call."""
-        has_moved, self._leaders.has_moved = self._leaders.has_moved, False
-        return has_moved
-
     def connect(self) -> None:
         """Call it before `poll`, without the fetcher's lock: it may run the user's callbacks."""
         # An admin client keeps to the brokers that it chose, even after they hang or are replaced.
-        is_stale = self._admin is None or self._topics.is_stale or self._leaders.is_stale
+        is_stale = self._admin is None or self.topics.is_stale or self.leaders.is_stale
         if is_stale and time.monotonic() >= self._connect_at:
             self.close()
-            self._topics.forget_questions()
-            self._leaders.forget_questions()
+            self.topics.forget_questions()
+            self.leaders.forget_questions()
             try:
                 self._admin, self._no_login = self._catalog.connect(), None
             except TransientError as error:
@@ -57,16 +46,16 @@ class Monitor:
     def poll(self, inboxes: Collection[Inbox], has_room: bool, error: str | None) -> list[Inbox]:
         """Return the inboxes that have news. `error` is the consumer's latest complaint."""
         if error:
-            self._leaders.complain(error)
-        changed = self._topics.poll(self._admin, inboxes) if self._admin else []
+            self.leaders.complain(error)
+        changed = self.topics.poll(self._admin, inboxes) if self._admin else []
         if (now := time.monotonic()) < self._scan_at:
             return changed
         self._scan_at = now + SCAN_EVERY_S
         if self._admin:
-            changed += self._leaders.poll(self._admin, inboxes, self._topics.leaders, has_room)
+            changed += self.leaders.poll(self._admin, inboxes, self.topics.leaders, has_room)
         for inbox in inboxes:
             inbox.trouble = (
-                self._no_login or self._topics.trouble(inbox) or self._leaders.trouble(inbox)
+                self._no_login or self.topics.trouble(inbox) or self.leaders.trouble(inbox)
             )
             if inbox.trouble:
                 changed.append(inbox)

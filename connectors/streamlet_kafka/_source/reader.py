@@ -61,16 +61,6 @@ class PartitionReader(SplitReader[Position]):
         return (offset - first) / (stop - first)
 
 
-class NothingToRead(SplitReader[Position]):
-    """A partition that is at its stop already. It needs no consumer."""
-
-    def __init__(self, position: Position) -> None:
-        self._position = position
-
-    def read(self) -> Chunk[Position]:
-        return Chunk([], self._position, caught_up=True, stopped=True, progress=1.0)
-
-
 def _details(messages: list[Message], topic_id: str, index: int) -> Details[Position]:
     message = messages[index]
     offset, time_ms = offset_of(message), _time_ms(message)

@@ -15,7 +15,7 @@ from streamlet_kafka._source.group import Group
 from streamlet_kafka._source.inbox import Inbox
 from streamlet_kafka._source.listing import StartAt, list_splits
 from streamlet_kafka._source.positions import Partition, Position
-from streamlet_kafka._source.reader import NothingToRead, PartitionReader
+from streamlet_kafka._source.reader import PartitionReader
 from streamlet_kafka._source.topics import Topics
 from streamlet_kafka._topic_names import is_topic_name
 
@@ -77,8 +77,6 @@ class KafkaSource(Source[T, Position]):
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
         stop = split.stop.offset if split.stop else None
         inbox = Inbox(Partition.of(split.id), position, stop)
-        if not inbox.wanted:
-            return NothingToRead(position)
         with self._opening:
             # There is a second fetcher only while a restart's old readers are still closing.
             self._fetchers = [fetcher for fetcher in self._fetchers if not fetcher.closed]

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
 from streamlet_kafka._client import Connection
-from streamlet_kafka._source.doubt import CONFIRM_S
+from streamlet_kafka._doubt import CONFIRM_S
 from streamlet_kafka._source.gaps import replacement
 from streamlet_kafka._source.inbox import Inbox
 from streamlet_kafka._source.leader_check import SILENT_S

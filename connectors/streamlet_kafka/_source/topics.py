@@ -19,15 +19,13 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
 from streamlet_kafka._client import Cluster, Connection
-from streamlet_kafka._source.doubt import Doubt
+from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.positions import Partition
 
 K = TypeVar("K", str, Partition)
 
 TIMEOUT_S = 10.0
 EARLIEST, LATEST = -2, -1  # The times by which Kafka's protocol asks for a partition's two ends.
-MISSING_SETTING, MISSING_MS = "topic.metadata.propagation.max.ms", 30_000
-"""How long a topic that was there must stay missing, or denied, before that stops the job."""
 
 
 class Offset(NamedTuple):
@@ -58,9 +56,7 @@ class Topics:
         """The topics that the job has known to be there."""
         self._connection: Connection[AdminClient] | None = None
         self._connecting = threading.Lock()
-        self._doubts: dict[str, Doubt] = defaultdict(
-            lambda: Doubt(float(cluster.config.get(MISSING_SETTING, MISSING_MS)) / 1000)
-        )
+        self._doubts = defaultdict[str, Doubt](lambda: Doubt(cluster.propagation_ms() / 1000))
 
     def partitions(self, topics: Sequence[str]) -> dict[Partition, str]:
         """Every partition, with the id of its topic."""
