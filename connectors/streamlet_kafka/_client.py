@@ -42,7 +42,7 @@ def in_sandbox() -> bool:
     return bool(os.environ.get(SANDBOX_VARIABLE))
 
 
-class Cluster:
+class ClusterConfig:
     """A connector's `bootstrap_servers` and `config`, from which each `Connection` is made.
 
     It is made with the job, and does no I/O. The environment is read only on connecting.
@@ -124,7 +124,7 @@ class Connection(Generic[ClientT]):
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterConfig,
         kind: Callable[[dict[str, Any]], ClientT],
         *,
         defaults: Mapping[str, Any] | None = None,
@@ -225,7 +225,7 @@ class _Tokens:
     10 s, and then fails with an error that names no cause.
     """
 
-    def __init__(self, cluster: Cluster, settings: Mapping[str, Any]) -> None:
+    def __init__(self, cluster: ClusterConfig, settings: Mapping[str, Any]) -> None:
         self.last_error = ""
         self._cluster = cluster
         self._fetch: Callable[[str | None], object] = settings["oauth_cb"]
@@ -252,7 +252,7 @@ class _Listener:
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterConfig,
         logger: logging.Logger,
         on_error: Callable[[KafkaError], None] | None,
     ) -> None:

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, TopicPartition
 
 from streamlet import Bytes, JobFailed, TransientError
 from streamlet_kafka._sandbox import Request
-from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.positions import Partition, Position
 from tests.kafka.reading import Retrying, list_splits, mocked, opened, read_until, run
 from tests.support.waiting import wait_until
@@ -100,7 +100,7 @@ def test_keys_and_headers_count_towards_the_buffer(mocked, bulk):
     with mocked.group("sizes") as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
         messages = consumer.consume(10, 60)
-    inbox = Inbox(Partition(topic, 0), Position(0), None)
+    inbox = PartitionInbox(Partition(topic, 0), Position(0), None)
 
     inbox.add(messages, end_offset=10)
 

@@ -6,7 +6,7 @@ from itertools import compress
 import msgspec
 
 from streamlet.connector import ConnectorError
-from streamlet_kafka._sink.messages import Batch, Messages
+from streamlet_kafka._sink.messages import MessageBatch, Messages
 from streamlet_kafka._sink.transactions import Marker
 
 VERSION = 1
@@ -21,7 +21,7 @@ class Entry(msgspec.Struct, array_like=True):
     """The positions of those that went to the handler, and so are no part of the output."""
 
     @classmethod
-    def of(cls, batch: Batch) -> "Entry":
+    def of(cls, batch: MessageBatch) -> "Entry":
         """The entry shares the batch's `failed`, and so hears of failures that come later."""
         return cls(msgspec.msgpack.encode(batch.messages), batch.failed)
 
@@ -52,7 +52,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-def batches(log: Iterable[Entry]) -> Iterator[Batch]:
+def batches(log: Iterable[Entry]) -> Iterator[MessageBatch]:
     """The log's output in its first order, unpacked a batch at a time."""
     for entry in log:
         messages = msgspec.msgpack.decode(entry.messages, type=Messages)
@@ -60,4 +60,4 @@ def batches(log: Iterable[Entry]) -> Iterator[Batch]:
             kept = [position not in entry.failed for position in range(len(messages.values))]
             columns = msgspec.structs.astuple(messages)
             messages = Messages(*(list(compress(column, kept)) for column in columns))
-        yield Batch(messages)
+        yield MessageBatch(messages)

@@ -9,7 +9,7 @@ import msgspec
 from streamlet import TransientError
 from streamlet.connector import ConnectorError, SinkContext
 from streamlet_kafka._sink.epoch import VERSION, Entry, Epoch, batches
-from streamlet_kafka._sink.messages import Batch, Encoder
+from streamlet_kafka._sink.messages import Encoder, MessageBatch
 from streamlet_kafka._sink.rejections import BYSTANDER, TOO_LARGE, Rejection
 from streamlet_kafka._sink.transactions import Marker, Transactions
 from streamlet_kafka._sink.writer import KafkaWriter
@@ -78,7 +78,7 @@ class TransactionalWriter(KafkaWriter):
     def _marker(self, checkpoint: int) -> Marker:
         return Marker(self._previous.topic, checkpoint, self._context.owner)
 
-    def _add(self, batch: Batch) -> None:
+    def _add(self, batch: MessageBatch) -> None:
         if not self._log:
             self._first_write_at = self._context.now()
         self._log.append(Entry.of(batch))

@@ -39,7 +39,7 @@ class Messages(msgspec.Struct, array_like=True):
 
 
 @dataclass(slots=True, eq=False)
-class Batch:
+class MessageBatch:
     """Messages on their way, and where to report on them. A replayed log has no receipt."""
 
     messages: Messages
@@ -66,7 +66,7 @@ class Encoder:
     value: Callable[[Any], object] | None
     headers: Callable[[Any], HeadersLike | None] | None
 
-    def encode(self, records: Sequence[Any], receipt: Receipt) -> Iterator[Batch]:
+    def encode(self, records: Sequence[Any], receipt: Receipt) -> Iterator[MessageBatch]:
         """Encode records as batches are asked for, and report each that cannot be encoded."""
         start = 0
         while start < len(records):
@@ -75,7 +75,7 @@ class Encoder:
 
     def _encode_from(
         self, start: int, records: Sequence[Any], receipt: Receipt
-    ) -> tuple[Batch, int]:
+    ) -> tuple[MessageBatch, int]:
         """A batch that stops growing at `MAX_BATCH_BYTES`, and the index of the next record."""
         topic_of = None if isinstance(self.topic, str) else self.topic
         key_of, value_of, headers_of = self.key, self.value, self.headers
@@ -129,7 +129,7 @@ class Encoder:
         indexes: Sequence[int] = range(start, end)
         if skipped:
             indexes = [index for index in indexes if index not in skipped]
-        return Batch(messages, receipt, indexes, size_bytes=size_bytes), end
+        return MessageBatch(messages, receipt, indexes, size_bytes=size_bytes), end
 
 
 def checked_topic(name: object) -> str:

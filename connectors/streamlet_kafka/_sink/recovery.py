@@ -5,7 +5,7 @@ import time
 
 from streamlet import Cause, TransientError
 from streamlet.connector import ConnectorError, Recovery
-from streamlet_kafka._client import Cluster, log
+from streamlet_kafka._client import ClusterConfig, log
 from streamlet_kafka._sink.epoch import Epoch, batches
 from streamlet_kafka._sink.rejections import NO_TOPIC, Rejection
 from streamlet_kafka._sink.transactions import Marker, Transactions
@@ -13,7 +13,7 @@ from streamlet_kafka._sink.transactions import Marker, Transactions
 CONFIRM_AFTER_S = 1.0
 
 
-def recover(cluster: Cluster, recovery: Recovery) -> None:
+def recover(cluster: ClusterConfig, recovery: Recovery) -> None:
     epochs = {worker: Epoch.load(data) for worker, data in recovery.prepared.items() if data}
     with contextlib.ExitStack() as stack:
         writers = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaError, KafkaException
 
 from streamlet import Cause
-from streamlet_kafka._sink.messages import Batch
+from streamlet_kafka._sink.messages import MessageBatch
 
 TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 NO_TOPIC = {
@@ -63,7 +63,7 @@ class KafkaDeliveryError(KafkaException):
 class Rejection:
     """A message that was not delivered: the one at `position` in `batch`."""
 
-    batch: Batch
+    batch: MessageBatch
     position: int
     error: KafkaError
     queued: bool

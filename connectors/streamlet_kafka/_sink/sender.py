@@ -11,8 +11,8 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from streamlet import TransientError
-from streamlet_kafka._client import PROPAGATION, Cluster, Connection, log
-from streamlet_kafka._sink.messages import Batch
+from streamlet_kafka._client import PROPAGATION, ClusterConfig, Connection, log
+from streamlet_kafka._sink.messages import MessageBatch
 from streamlet_kafka._sink.rejections import DENIED, TOO_LARGE, Rejection
 from streamlet_kafka._sink.statistics import INTERVAL_MS, Statistics
 
@@ -40,7 +40,7 @@ LOG_WAS_CUT = "a broker may have lost records that it had acknowledged, as in an
 Callback = Callable[[KafkaError | None, Message], None]
 
 
-class _Run:
+class _SentRun:
     """A run of messages in librdkafka's hands, with a callback for each place in the run.
 
     A report holds only the message, and two records may encode alike, so the callback is what says
@@ -49,11 +49,11 @@ class _Run:
     """
 
     __slots__ = ("batch", "callbacks", "delivered", "first", "on_report", "unreported")
-    batch: Batch
+    batch: MessageBatch
     first: int
     unreported: int
 
-    def __init__(self, delivering: list["_Run"], failed: list["_FailureReport"]) -> None:
+    def __init__(self, delivering: list["_SentRun"], failed: list["_FailureReport"]) -> None:
         self.callbacks: list[Callback] = []
         self.delivered = 0
 
@@ -79,7 +79,7 @@ class _Run:
         del self.callbacks, self.on_report
 
 
-_FailureReport = tuple[_Run, int, KafkaError, int | None]
+_FailureReport = tuple[_SentRun, int, KafkaError, int | None]
 
 
 def _singled_out(reports: list[_FailureReport]) -> list[bool]:
@@ -105,7 +105,7 @@ class Sender:
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterConfig,
         *,
         defaults: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
@@ -117,12 +117,12 @@ class Sender:
         propagation_ms = cluster.propagation_ms()
         self.propagation_s = propagation_ms / 1000
         self._fixed = {PROPAGATION: min(propagation_ms, MAX_CLIENT_PROPAGATION_MS), **(fixed or {})}
-        self.backlog: deque[tuple[Batch, range]] = deque()
-        self._delivering: list[_Run] = []
+        self.backlog: deque[tuple[MessageBatch, range]] = deque()
+        self._delivering: list[_SentRun] = []
         self._failed: list[_FailureReport] = []
         self._refused: list[Rejection] = []
-        self._runs: dict[_Run, None] = {}  # Oldest first.
-        self._spare_runs: list[_Run] = []
+        self._runs: dict[_SentRun, None] = {}  # Oldest first.
+        self._spare_runs: list[_SentRun] = []
         self._spare_callbacks = 0
         self._closed = False
         self.is_transactional = "transactional.id" in self._fixed
@@ -192,7 +192,7 @@ class Sender:
         """The next producer's batches are of the usual length."""
         self._fixed.pop("batch.num.messages", None)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: MessageBatch) -> None:
         self.held_bytes += batch.size_bytes
         positions = range(len(batch.messages.values))
         for first in positions[::MAX_RUN]:
@@ -203,7 +203,7 @@ class Sender:
             position = rejection.position
             self.backlog.appendleft((rejection.batch, range(position, position + 1)))
 
-    def settle(self, batch: Batch, count: int) -> None:
+    def settle(self, batch: MessageBatch, count: int) -> None:
         """`count` more of its messages were delivered, or went to the handler."""
         batch.settled += count
         if batch.settled == len(batch.messages.values):
@@ -274,7 +274,7 @@ class Sender:
     def _batch_messages(self) -> int:
         return int({**self._cluster.config, **self._fixed}.get("batch.num.messages", 10_000))
 
-    def _produce(self, batch: Batch, positions: range) -> tuple[int, KafkaError | None]:
+    def _produce(self, batch: MessageBatch, positions: range) -> tuple[int, KafkaError | None]:
         """Queue messages up to the first that is refused, or for which there is no room."""
         run = self._take_run(len(positions))
         run.batch, run.first = batch, positions.start
@@ -315,15 +315,15 @@ class Sender:
             self.missing.pop(topic, None)
         callback(error, message)
 
-    def _take_run(self, size: int) -> _Run:
+    def _take_run(self, size: int) -> _SentRun:
         spare = self._spare_runs
-        run = spare.pop() if spare else _Run(self._delivering, self._failed)
+        run = spare.pop() if spare else _SentRun(self._delivering, self._failed)
         self._spare_callbacks -= len(run.callbacks)
         self._runs[run] = None
         run.grow(size)
         return run
 
-    def _count_reports(self, run: _Run, reports: int) -> None:
+    def _count_reports(self, run: _SentRun, reports: int) -> None:
         self.in_flight -= reports
         self.reports += reports
         run.unreported -= reports

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from streamlet import Format, InvalidJob, Json, TransientError
 from streamlet.connector import Recovery, Sink, SinkContext, Writer, check_format
-from streamlet_kafka._client import Cluster, in_sandbox, log
+from streamlet_kafka._client import ClusterConfig, in_sandbox, log
 from streamlet_kafka._sink.exactly_once import TransactionalWriter
 from streamlet_kafka._sink.messages import Encoder, HeadersLike, checked_topic
 from streamlet_kafka._sink.recovery import recover
@@ -69,7 +69,7 @@ class KafkaSink(Sink[T]):
         self._encoder = Encoder(topic, format, key, value, headers)
         # A restart makes new worker processes, which cannot know that the login has worked. The
         # runtime knows: a `TransientError` ends a job that never ran, and restarts any other.
-        self._cluster = Cluster(
+        self._cluster = ClusterConfig(
             "KafkaSink", bootstrap_servers, config, first_refusal=TransientError
         )
         _check_config(self._cluster.config)

@@ -12,8 +12,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamlet import Cause, TransientError
 from streamlet.connector import ConnectorError, SinkContext
-from streamlet_kafka._client import Cluster, Connection, log
-from streamlet_kafka._sink.messages import Batch
+from streamlet_kafka._client import ClusterConfig, Connection, log
+from streamlet_kafka._sink.messages import MessageBatch
 from streamlet_kafka._sink.rejections import BYSTANDER, DENIED, MAY_PASS, NO_TOPIC, Rejection
 from streamlet_kafka._sink.sender import SOCKET_TIMEOUT_MS, Sender
 
@@ -63,7 +63,7 @@ class Transactions:
     interrupt any. `name` is both the transactional id and the marker's group.
     """
 
-    def __init__(self, cluster: Cluster, context: SinkContext, worker: int) -> None:
+    def __init__(self, cluster: ClusterConfig, context: SinkContext, worker: int) -> None:
         self._prefix = f"streamlet-{context.job}-"
         self.name = f"{self._prefix}{context.job_id}-{context.step}-{worker}"
         needed_s = context.checkpoint_interval_s + context.checkpoint_timeout_s + GRACE_S
@@ -127,7 +127,7 @@ class Transactions:
                 time.sleep(0.1)
         return Marker(topic, found.offset, found.metadata or "") if found.offset >= 0 else None
 
-    def write(self, batches: Iterable[Batch]) -> list[Rejection]:
+    def write(self, batches: Iterable[MessageBatch]) -> list[Rejection]:
         """Send everything and wait for it, or stop and return what failed, culprits first."""
         sender, deadline = self.sender, time.monotonic() + self._retry_for_s
         unsent, rejections = iter(batches), list[Rejection]()

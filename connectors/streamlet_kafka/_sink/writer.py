@@ -7,7 +7,7 @@ from typing import Any
 
 from streamlet import Cause
 from streamlet.connector import Receipt, SinkContext, Writer
-from streamlet_kafka._sink.messages import Batch, Encoder
+from streamlet_kafka._sink.messages import Encoder, MessageBatch
 from streamlet_kafka._sink.missing_topics import MissingTopics
 from streamlet_kafka._sink.rejections import (
     BYSTANDER,
@@ -42,7 +42,7 @@ class KafkaWriter(Writer[Any]):
         self._context = context
         self._stall = StallMonitor(sender, context)
         self._missing_topics = MissingTopics(sender, context)
-        self._unencoded: deque[Iterator[Batch]] = deque()
+        self._unencoded: deque[Iterator[MessageBatch]] = deque()
         self._to_resend: list[Rejection] = []
         self._repair_at = 0.0
         self._needs_repair = False
@@ -80,7 +80,7 @@ class KafkaWriter(Writer[Any]):
             else:
                 self._unencoded.popleft()
 
-    def _add(self, batch: Batch) -> None:
+    def _add(self, batch: MessageBatch) -> None:
         self._sender.add(batch)
 
     def _advance(self, flush_s: float) -> None:

@@ -14,8 +14,8 @@ from confluent_kafka import (
 
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
-from streamlet_kafka._client import Cluster, Connection
-from streamlet_kafka._source.inbox import Inbox, offset_of
+from streamlet_kafka._client import ClusterConfig, Connection
+from streamlet_kafka._source.inbox import PartitionInbox, offset_of
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.topics import denied
 
@@ -51,7 +51,7 @@ _UNREADABLE = {
 }
 
 
-def connect(cluster: Cluster) -> Connection[Consumer]:
+def connect(cluster: ClusterConfig) -> Connection[Consumer]:
     defaults = dict(_DEFAULTS)
     if "message.max.bytes" in cluster.config:  # librdkafka refuses a fetch smaller than this.
         del defaults["fetch.max.bytes"]
@@ -72,15 +72,15 @@ class AssignedConsumer:
     partition is assigned, but it does on a seek. So when the epoch rises, we seek to where we are.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConfig) -> None:
         self._connection = connect(cluster)
         self._client = self._connection.client
-        self.assigned: dict[Partition, Inbox] = {}
+        self.assigned: dict[Partition, PartitionInbox] = {}
         self._to_check: dict[Partition, int] = {}
         self._checked: dict[Partition, int] = {}
         """For each partition, the epoch that caused its last seek."""
 
-    def assign(self, wanted: Mapping[Partition, Inbox]) -> None:
+    def assign(self, wanted: Mapping[Partition, PartitionInbox]) -> None:
         """Fetch these partitions and no others. Each new one starts where its inbox ends."""
         self.unassign(*(at for at, inbox in self.assigned.items() if wanted.get(at) is not inbox))
         if new := {at: inbox for at, inbox in wanted.items() if at not in self.assigned}:
@@ -100,7 +100,7 @@ class AssignedConsumer:
             self._check_log(*self._to_check.popitem())
         return self._client.consume(BATCH_MESSAGES, LINGER_S)
 
-    def fill(self, inbox: Inbox, messages: list[Message]) -> None:
+    def fill(self, inbox: PartitionInbox, messages: list[Message]) -> None:
         """Put one partition's messages in its inbox. Some stand for its end, or for an error."""
         errors = list(map(Message.error, messages))
         start = 0
@@ -126,7 +126,7 @@ class AssignedConsumer:
     def close(self) -> None:
         self._client.close()
 
-    def _accepts(self, inbox: Inbox, epoch: int | None) -> bool:
+    def _accepts(self, inbox: PartitionInbox, epoch: int | None) -> bool:
         partition, epoch_so_far = inbox.partition, inbox.fetched_to.leader_epoch
         if not inbox.wanted or partition in self._to_check:
             return False
@@ -146,7 +146,7 @@ class AssignedConsumer:
             self.unassign(partition)
             self.assign({**self.assigned, partition: inbox})
 
-    def _reach_end(self, inbox: Inbox, offset: int) -> None:
+    def _reach_end(self, inbox: PartitionInbox, offset: int) -> None:
         epoch = inbox.fetched_to.leader_epoch
         if offset != inbox.fetched_to.offset:
             # We never see transaction markers, but librdkafka's position has the last one's epoch.
@@ -159,7 +159,7 @@ class AssignedConsumer:
         """As of the latest fetch, which librdkafka notes before it hands the messages over."""
         return self._client.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
 
-    def _explain(self, inbox: Inbox, error: KafkaError) -> Exception:
+    def _explain(self, inbox: PartitionInbox, error: KafkaError) -> Exception:
         offset = inbox.fetched_to.offset
         start = "its start" if offset is None else f"offset {offset}"
         where = f"partition {inbox.partition.split_id} from {start}"

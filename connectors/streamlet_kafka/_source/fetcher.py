@@ -8,9 +8,9 @@ from itertools import groupby
 from confluent_kafka import Message
 
 from streamlet import TransientError
-from streamlet_kafka._client import Cluster
+from streamlet_kafka._client import ClusterConfig
 from streamlet_kafka._source.consumer import LINGER_S, AssignedConsumer
-from streamlet_kafka._source.inbox import Inbox, Taken
+from streamlet_kafka._source.inbox import PartitionInbox, Taken
 from streamlet_kafka._source.monitor import Monitor
 from streamlet_kafka._source.positions import Partition
 
@@ -20,20 +20,20 @@ WAIT_S = 1.0
 CLOSE_TIMEOUT_S = 2.0
 
 
-class Fetcher:
+class SharedFetcher:
     """Fills inboxes until they hold `MAX_BUFFERED_BYTES`. It closes with its last inbox.
 
     Only its own thread touches the consumer, so nothing fetched outlives a change of assignment.
     """
 
-    def __init__(self, cluster: Cluster, first: Inbox) -> None:
+    def __init__(self, cluster: ClusterConfig, first: PartitionInbox) -> None:
         self._cluster = cluster
         self._consumer = AssignedConsumer(cluster)
         self._monitor = Monitor(cluster)
         self._inboxes = {first.partition: first}
         self._lock = threading.Lock()
         self._room = threading.Condition(self._lock)
-        self._waiting: dict[Inbox, threading.Condition] = {}
+        self._waiting: dict[PartitionInbox, threading.Condition] = {}
         self._reassign = True
         self._size_bytes = 0
         self._starved_since: float | None = None
@@ -46,7 +46,7 @@ class Fetcher:
     def closed(self) -> bool:
         return not self._inboxes
 
-    def add(self, inbox: Inbox) -> bool:
+    def add(self, inbox: PartitionInbox) -> bool:
         with self._lock:
             if self.closed or inbox.partition in self._inboxes:
                 return False
@@ -54,7 +54,7 @@ class Fetcher:
             self._reassign = True
             return True
 
-    def remove(self, inbox: Inbox) -> None:
+    def remove(self, inbox: PartitionInbox) -> None:
         with self._lock:
             if self._inboxes.get(inbox.partition) is not inbox:
                 return
@@ -66,7 +66,7 @@ class Fetcher:
         if was_last:
             self._thread.join(CLOSE_TIMEOUT_S)
 
-    def take(self, inbox: Inbox) -> Taken:
+    def take(self, inbox: PartitionInbox) -> Taken:
         with self._lock:
             if self._failure:
                 raise self._failure
@@ -81,7 +81,7 @@ class Fetcher:
                 self._starved_since = time.monotonic()
             return taken
 
-    def wait(self, inbox: Inbox) -> None:
+    def wait(self, inbox: PartitionInbox) -> None:
         """Until `take` may have something new to say."""
         with self._lock:
             if not inbox.has_news() and not self._failure:
@@ -177,7 +177,7 @@ class Fetcher:
             old, self._consumer = self._consumer, AssignedConsumer(self._cluster)
             old.close()
 
-    def _wake(self, *inboxes: Inbox) -> None:
+    def _wake(self, *inboxes: PartitionInbox) -> None:
         for inbox in inboxes:
             if news := self._waiting.get(inbox):
                 news.notify()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_END, KafkaError, KafkaException, TopicPartition
 
 from streamlet import TransientError
-from streamlet_kafka._client import Cluster
+from streamlet_kafka._client import ClusterConfig
 from streamlet_kafka._source.consumer import BATCH_MESSAGES, LINGER_S, connect, place
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.topics import EARLIEST, LATEST, Offset, Topics
@@ -82,7 +82,7 @@ def missing_records(catalog: Topics, known: Mapping[Partition, Position]) -> dic
 
 
 def _find_cuts(
-    cluster: Cluster, positions: Mapping[Partition, Position]
+    cluster: ClusterConfig, positions: Mapping[Partition, Position]
 ) -> dict[Partition, int | None]:
     """The partitions that were cut before their positions, each with the offset if it is known.
 

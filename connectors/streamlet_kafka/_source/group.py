@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamlet.connector import ConnectorError
-from streamlet_kafka._client import Cluster, Connection
+from streamlet_kafka._client import ClusterConfig, Connection
 from streamlet_kafka._source.positions import Partition, Position
 
 COMMIT_TIMEOUT_S = 6.0
@@ -39,7 +39,7 @@ class _Outcome:
 class Group:
     default_name = "streamlet"
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConfig) -> None:
         self._cluster = cluster
         self._connection: Connection[Consumer] | None = None
         self._outcome = _Outcome()

@@ -26,7 +26,7 @@ class Taken(NamedTuple):
     stopped: bool
 
 
-class _Run(NamedTuple):
+class _Fetched(NamedTuple):
     """Messages that follow each other. There are none where only the position has moved."""
 
     messages: list[Message]
@@ -53,7 +53,7 @@ def _header_bytes(message: Message) -> int:
     return sum(len(name) + len(value or b"") for name, value in headers_of(message))
 
 
-class Inbox:
+class PartitionInbox:
     """The consumer fills it, the monitor confirms what it holds, and a reader takes that.
 
     A message does not say which topic id it came from, and librdkafka follows a name to a new
@@ -75,7 +75,7 @@ class Inbox:
         """Why nothing comes. Every read that finds nothing raises it, for as long as it is set."""
         self.doubt = Doubt()
         self._read_to = position
-        self._runs: deque[_Run] = deque()
+        self._runs: deque[_Fetched] = deque()
         self._at_end = self._is_served = False
         self._error: Exception | None = None
 
@@ -152,7 +152,7 @@ class Inbox:
         if offset != self.fetched_to.offset:
             self.fetched_to = Position(offset, self.fetched_to.topic_id, epoch)
             size_bytes = _estimate_bytes(run)
-            self._runs.append(_Run(run, size_bytes, self.fetched_to, at_end, self.fetched_at))
+            self._runs.append(_Fetched(run, size_bytes, self.fetched_to, at_end, self.fetched_at))
             self.size_bytes += size_bytes
         self.wanted = not self._at_stop()
 

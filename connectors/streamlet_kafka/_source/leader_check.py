@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 from streamlet import TransientError
 from streamlet_kafka._client import Connection
 from streamlet_kafka._doubt import Doubt
-from streamlet_kafka._source.inbox import RECENT_S, Inbox
+from streamlet_kafka._source.inbox import RECENT_S, PartitionInbox
 from streamlet_kafka._source.positions import Partition
 from streamlet_kafka._source.topics import LATEST, ask_offsets, error_of
 
@@ -37,7 +37,7 @@ class _Watch:
 
 class _Question(NamedTuple):
     asked_at: float
-    futures: dict[Inbox, Future[Any]]
+    futures: dict[PartitionInbox, Future[Any]]
 
 
 class LeaderCheck:
@@ -48,7 +48,7 @@ class LeaderCheck:
         """The admin client may have the wrong leader, or a dead connection to it."""
         self.has_moved = False
         """A partition has a new leader. Whoever acts on that resets it."""
-        self._watches: dict[Inbox, _Watch] = {}
+        self._watches: dict[PartitionInbox, _Watch] = {}
         self._questions: dict[int, _Question] = {}
         self._fetched_at: dict[int, float] = {}
         """When each leader last sent anything."""
@@ -61,10 +61,10 @@ class LeaderCheck:
     def poll(
         self,
         admin: Connection[AdminClient],
-        inboxes: Collection[Inbox],
+        inboxes: Collection[PartitionInbox],
         leaders: Mapping[Partition, Node | None],
         has_room: bool,
-    ) -> list[Inbox]:
+    ) -> list[PartitionInbox]:
         """Return the inboxes whose last word is too old to call them caught up."""
         self._watches = {inbox: self._watches.get(inbox) or _Watch() for inbox in inboxes}
         self._read_answers(admin)
@@ -72,7 +72,7 @@ class LeaderCheck:
         was_paused, self._polled_at = now - self._polled_at >= RECENT_S, now
         if not has_room:
             self._full_at = now
-        quiet: dict[int, list[Inbox]] = defaultdict(list)
+        quiet: dict[int, list[PartitionInbox]] = defaultdict(list)
         for inbox, watch in self._watches.items():
             self._note_leader(inbox, watch, leaders.get(inbox.partition))
             if was_paused or not inbox.wanted:
@@ -86,7 +86,7 @@ class LeaderCheck:
             self._questions[leader] = _Question(now, futures)
         return [inbox for inbox in inboxes if now - inbox.heard_at >= RECENT_S]
 
-    def trouble(self, inbox: Inbox) -> TransientError | None:
+    def trouble(self, inbox: PartitionInbox) -> TransientError | None:
         watch, now = self._watches.get(inbox), time.monotonic()
         if watch is None or (silent_s := _silent_s(inbox, watch)) < SILENT_S:
             return None
@@ -107,7 +107,7 @@ class LeaderCheck:
     def forget_questions(self) -> None:
         self._questions, self.is_stale = {}, False
 
-    def _note_leader(self, inbox: Inbox, watch: _Watch, leader: Node | None) -> None:
+    def _note_leader(self, inbox: PartitionInbox, watch: _Watch, leader: Node | None) -> None:
         watch.leader = leader if leader and leader.id != NO_LEADER else None
         if watch.leader is None:
             return
@@ -137,5 +137,5 @@ class LeaderCheck:
                     inbox.stop = end
 
 
-def _silent_s(inbox: Inbox, watch: _Watch) -> float:
+def _silent_s(inbox: PartitionInbox, watch: _Watch) -> float:
     return time.monotonic() - max(inbox.heard_at, watch.since)

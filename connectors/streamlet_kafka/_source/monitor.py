@@ -6,8 +6,8 @@ from collections.abc import Collection
 from confluent_kafka.admin import AdminClient
 
 from streamlet import TransientError
-from streamlet_kafka._client import Cluster, Connection
-from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._client import ClusterConfig, Connection
+from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.leader_check import LeaderCheck
 from streamlet_kafka._source.topic_check import TopicCheck
 from streamlet_kafka._source.topics import Topics
@@ -19,7 +19,7 @@ RECONNECT_EVERY_S = 1.0
 class Monitor:
     """Runs the checks on the fetcher's thread, with one admin client. It never waits for Kafka."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConfig) -> None:
         self._catalog = Topics(cluster)
         self.topics = TopicCheck(self._catalog)
         self.leaders = LeaderCheck()
@@ -43,7 +43,9 @@ class Monitor:
         if self._admin:
             self._admin.client.poll(0)
 
-    def poll(self, inboxes: Collection[Inbox], has_room: bool, error: str | None) -> list[Inbox]:
+    def poll(
+        self, inboxes: Collection[PartitionInbox], has_room: bool, error: str | None
+    ) -> list[PartitionInbox]:
         """Return the inboxes that have news. `error` is the consumer's latest complaint."""
         if error:
             self.leaders.complain(error)

@@ -7,9 +7,9 @@ from functools import partial
 from confluent_kafka import Message
 
 from streamlet.connector import Chunk, Details, SplitReader
-from streamlet_kafka._source.fetcher import Fetcher
+from streamlet_kafka._source.fetcher import SharedFetcher
 from streamlet_kafka._source.headers import headers_of
-from streamlet_kafka._source.inbox import Inbox, offset_of
+from streamlet_kafka._source.inbox import PartitionInbox, offset_of
 from streamlet_kafka._source.positions import Position
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -17,7 +17,7 @@ _LAST_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds
 
 
 class PartitionReader(SplitReader[Position]):
-    def __init__(self, fetcher: Fetcher, inbox: Inbox) -> None:
+    def __init__(self, fetcher: SharedFetcher, inbox: PartitionInbox) -> None:
         self._fetcher = fetcher
         self._inbox = inbox
         self._first_offset = inbox.fetched_to.offset

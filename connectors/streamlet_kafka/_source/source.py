@@ -9,10 +9,10 @@ from typing_extensions import TypeVar
 
 from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Listing, Source, Split, SplitReader, check_format
-from streamlet_kafka._client import Cluster
-from streamlet_kafka._source.fetcher import Fetcher
+from streamlet_kafka._client import ClusterConfig
+from streamlet_kafka._source.fetcher import SharedFetcher
 from streamlet_kafka._source.group import Group
-from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.listing import StartAt, list_splits
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.reader import PartitionReader
@@ -57,7 +57,7 @@ class KafkaSource(Source[T, Position]):
         self._start_at = _checked_start(start_at)
         if stop_at not in (None, "latest"):
             raise InvalidJob(f'KafkaSource\'s stop_at must be "latest" or None, not {stop_at!r}')
-        self._cluster = Cluster("KafkaSource", bootstrap_servers, config)
+        self._cluster = ClusterConfig("KafkaSource", bootstrap_servers, config)
         for name, (value, why) in _REFUSED_SETTINGS.items():
             if str(self._cluster.config.get(name, value)).lower() != value:
                 raise InvalidJob(f"KafkaSource's config cannot set {name}: {why}")
@@ -67,7 +67,7 @@ class KafkaSource(Source[T, Position]):
         self.finite = stop_at is not None
         self._catalog = Topics(self._cluster)
         self._group = Group(self._cluster)
-        self._fetchers: list[Fetcher] = []
+        self._fetchers: list[SharedFetcher] = []
         self._opening = threading.Lock()
 
     def splits(self, listing: Listing[Position]) -> list[Split[Position]]:
@@ -76,13 +76,13 @@ class KafkaSource(Source[T, Position]):
 
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
         stop = split.stop.offset if split.stop else None
-        inbox = Inbox(Partition.of(split.id), position, stop)
+        inbox = PartitionInbox(Partition.of(split.id), position, stop)
         with self._opening:
             # There is a second fetcher only while a restart's old readers are still closing.
             self._fetchers = [fetcher for fetcher in self._fetchers if not fetcher.closed]
             fetcher = next((fetcher for fetcher in self._fetchers if fetcher.add(inbox)), None)
             if fetcher is None:
-                fetcher = Fetcher(self._cluster, inbox)
+                fetcher = SharedFetcher(self._cluster, inbox)
                 self._fetchers.append(fetcher)
         return PartitionReader(fetcher, inbox)
 

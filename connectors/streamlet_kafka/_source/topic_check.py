@@ -13,7 +13,7 @@ from streamlet.connector import ConnectorError
 from streamlet_kafka._client import Connection
 from streamlet_kafka._doubt import CONFIRM_S
 from streamlet_kafka._source.gaps import replacement
-from streamlet_kafka._source.inbox import Inbox
+from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.leader_check import SILENT_S
 from streamlet_kafka._source.positions import Partition
 from streamlet_kafka._source.topics import TIMEOUT_S, Topics, ask_topics, error_of, id_of
@@ -32,7 +32,7 @@ class TopicCheck:
     """Describes the topics, one question at a time. That also shows who leads each partition."""
 
     def __init__(self, catalog: Topics) -> None:
-        self.unconfirmed: set[Inbox] = set()
+        self.unconfirmed: set[PartitionInbox] = set()
         self.leaders: dict[Partition, Node | None] = {}
         self.is_stale = False
         """The last answer was bad news, or none, so another broker should be asked."""
@@ -46,7 +46,9 @@ class TopicCheck:
         self._errors: dict[str, Exception] = {}
         self._failing_since: dict[str, float] = {}
 
-    def poll(self, admin: Connection[AdminClient], inboxes: Collection[Inbox]) -> list[Inbox]:
+    def poll(
+        self, admin: Connection[AdminClient], inboxes: Collection[PartitionInbox]
+    ) -> list[PartitionInbox]:
         """Return the inboxes whose messages have just been confirmed."""
         confirmed = []
         is_overdue = time.monotonic() - self._asked_at > 2 * self._timeout_s
@@ -60,7 +62,7 @@ class TopicCheck:
             self._asked = ask_topics(admin, topics, self._timeout_s)
         return confirmed
 
-    def trouble(self, inbox: Inbox) -> Exception | None:
+    def trouble(self, inbox: PartitionInbox) -> Exception | None:
         topic = inbox.partition.topic
         if error := self._errors.get(topic):
             is_brief = time.monotonic() - self._failing_since[topic] < SILENT_S
@@ -79,7 +81,9 @@ class TopicCheck:
             return max(LEAST_PAUSE_S, PAUSE_PER_PARTITION_S * len(self.leaders))
         return ASK_EVERY_S
 
-    def _read_answers(self, admin: Connection[AdminClient], inboxes: Collection[Inbox]) -> set[str]:
+    def _read_answers(
+        self, admin: Connection[AdminClient], inboxes: Collection[PartitionInbox]
+    ) -> set[str]:
         """Return the topics that were described."""
         asked, self._asked = self._asked, {}
         described = set()
@@ -102,7 +106,7 @@ class TopicCheck:
         self._timeout_s = min(TIMEOUT_S, max(FIRST_TIMEOUT_S, 2 * took_s))
         return described
 
-    def _note_id(self, topic: str, topic_id: str, inboxes: Collection[Inbox]) -> None:
+    def _note_id(self, topic: str, topic_id: str, inboxes: Collection[PartitionInbox]) -> None:
         """Brokers may disagree, so a change of id is believed only once it has lasted."""
         if topic not in self._ids:
             expected = (it.fetched_to.topic_id for it in inboxes if it.partition.topic == topic)
@@ -115,7 +119,7 @@ class TopicCheck:
         else:
             self.is_stale = True
 
-    def _confirm(self, described: set[str]) -> list[Inbox]:
+    def _confirm(self, described: set[str]) -> list[PartitionInbox]:
         confirmed = [
             inbox
             for inbox in self.unconfirmed
@@ -131,5 +135,5 @@ class TopicCheck:
     def _is_settled(self, topic: str) -> bool:
         return topic in self._ids and topic not in self._settled_at
 
-    def _matches(self, inbox: Inbox) -> bool:
+    def _matches(self, inbox: PartitionInbox) -> bool:
         return inbox.fetched_to.topic_id in ("", self._ids[inbox.partition.topic])

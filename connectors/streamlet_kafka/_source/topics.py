@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
-from streamlet_kafka._client import Cluster, Connection
+from streamlet_kafka._client import ClusterConfig, Connection
 from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.positions import Partition
 
@@ -50,7 +50,7 @@ class Topics:
     Its methods wait for their answers, while `ask_topics` and `ask_offsets` return futures.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConfig) -> None:
         self.cluster = cluster
         self.seen: set[str] = set()
         """The topics that the job has known to be there."""
