@@ -233,23 +233,17 @@ def test_a_topic_that_has_taken_a_record_is_no_longer_remembered_as_missing(
     assert handler.records == ["too early"]
 
 
-@pytest.mark.parametrize("guarantee", ["exactly-once"])
-def test_a_throttled_rewrite_of_the_log_costs_no_restart(broker, relay, topic, sink, tmp_path):
-    codes = iter([KafkaError.POLICY_VIOLATION, None, KafkaError.POLICY_VIOLATION])
-    refused = RefusedBatches(relay, topic, lambda _: next(codes, None))
-    copy_job([1], sink()).run(checkpoints=tmp_path, **NO_RESTART)
-    assert (refused.count, committed(broker, topic)) == (2, [1])
-
-
-def test_a_throttled_restore_costs_no_restart(broker, relay, topic, tmp_path):
+def test_a_throttled_rewrite_or_restore_costs_no_restart(broker, relay, topic, tmp_path):
     class Uncommitted(Interrupted):
         def reach(self, step):
             if step == "before commit":
                 raise ConnectorError("no commit")
 
     sink = KafkaSink(topic, guarantee="exactly-once", bootstrap_servers=relay.bootstrap_servers)
+    throttle = KafkaError.POLICY_VIOLATION
+    codes = iter([throttle, None, throttle, None, throttle])  # The send, the rewrite, the restore.
+    refused = RefusedBatches(relay, topic, lambda _: next(codes, None))
     with pytest.raises(JobFailed, match="no commit"):
         copy_job([1], Uncommitted(sink, None, None)).run(checkpoints=tmp_path, **NO_RESTART)
-    refused = RefusedBatches(relay, topic, first(1, KafkaError.POLICY_VIOLATION))
     copy_job([1], sink).run(checkpoints=tmp_path, **NO_RESTART)
-    assert (refused.count, committed(broker, topic)) == (1, [1])
+    assert (refused.count, committed(broker, topic)) == (3, [1])

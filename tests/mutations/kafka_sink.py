@@ -225,7 +225,7 @@ MUTATIONS = [
         "connectors/streamlet_kafka/_sink/transactions.py",
         "if not may_pass or ",
         "if True or ",
-        _BLAME + "test_a_throttled_rewrite_of_the_log_costs_no_restart",
+        _BLAME + "test_a_throttled_rewrite_or_restore_costs_no_restart",
     ),
     Mutation(
         "delivery-clears-missing",
