@@ -80,9 +80,8 @@ class Schema:
             node.fields[each["name"]] = self._node(each["type"])
             for alias in each.get("aliases", ()):
                 self.renamed_fields.setdefault(alias, []).append(each["name"])
-        node.has_choices = any(
-            part and part.has_choices for part in [node.items, *node.fields.values()]
-        )
+        parts = [node.items] if node.items else node.fields.values()
+        node.has_choices = any(part.has_choices for part in parts)
         return node
 
 

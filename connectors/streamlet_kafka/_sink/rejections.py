@@ -21,15 +21,13 @@ UNSUPPORTED = {
     KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
     KafkaError._UNSUPPORTED_FEATURE,
 }
-MAY_PASS = (
-    DENIED
-    | UNSUPPORTED
-    | {
-        KafkaError.INVALID_TIMESTAMP,
-        KafkaError.POLICY_VIOLATION,
-        KafkaError.TOPIC_EXCEPTION,
-    }
-)
+MAY_PASS = {
+    *DENIED,
+    *UNSUPPORTED,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_EXCEPTION,
+}
 """Errors that librdkafka takes as final, though one broker may give them for only a moment.
 
 Event Hubs throttles with POLICY_VIOLATION. A message gets its timestamp as it is sent, so one that

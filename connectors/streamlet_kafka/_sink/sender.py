@@ -171,9 +171,8 @@ class Sender:
         """If any of these shared a batch that was too large, the next producer's are smaller."""
         shared_bytes = sum(r.size_bytes for r in rejections if self.shared_a_large_batch(r))
         if shared_bytes:
-            self._batch_bytes = self._fixed["batch.size"] = (
-                min(self._batch_bytes, shared_bytes) // 4
-            )
+            self._batch_bytes = min(self._batch_bytes, shared_bytes) // 4
+            self._fixed["batch.size"] = self._batch_bytes
             log.info("Kafka refused a batch as too large: batch.size is now %d", self._batch_bytes)
         return shared_bytes > 0
 

@@ -162,9 +162,8 @@ class Transactions:
     def commit(self, marker: Marker) -> None:
         """Commit with `marker` and begin again. `read_marker` must have been called before."""
         self._call("mark", lambda: self._send_marker(marker))
-        self._call(
-            "commit", lambda: self.sender.connection.client.commit_transaction(CALL_TIMEOUT_S)
-        )
+        sender = self.sender
+        self._call("commit", lambda: sender.connection.client.commit_transaction(CALL_TIMEOUT_S))
         self._begin()
         self._pauses_s = iter(REWRITE_PAUSES_S)
 
@@ -229,9 +228,8 @@ class Transactions:
             time.sleep(0.02)
 
     def _explain(self, verb: str, error: KafkaError) -> Exception:
-        what = (
-            f'could not {verb} transaction "{self.name}": {self.sender.connection.describe(error)}'
-        )
+        reason = self.sender.connection.describe(error)
+        what = f'could not {verb} transaction "{self.name}": {reason}'
         if error.code() in _ACL_ERRORS:
             # A `TransientError` ends a job that never ran, and otherwise a restart checks again.
             return TransientError(

@@ -159,9 +159,10 @@ class SharedFetcher:
 
     def _check_brokers(self, has_room: bool) -> None:
         self._monitor.connect()
+        if error := self._consumer.last_error():
+            self._monitor.leaders.complain(error)
         with self._lock:
-            inboxes = self._inboxes.values()
-            self._wake(*self._monitor.poll(inboxes, has_room, self._consumer.last_error()))
+            self._wake(*self._monitor.poll(self._inboxes.values(), has_room))
         if self._monitor.leaders.has_moved:
             self._monitor.leaders.has_moved = False
             self._replace_consumer()

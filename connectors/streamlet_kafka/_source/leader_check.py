@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from confluent_kafka import Node
-from confluent_kafka.admin import AdminClient
 
 from streamlet import TransientError
-from streamlet_kafka._client import Connection
 from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.inbox import RECENT_S, PartitionInbox
 from streamlet_kafka._source.positions import Partition
-from streamlet_kafka._source.topics import LATEST, ask_offsets, error_of
+from streamlet_kafka._source.topics import LATEST, Admin, ask_offsets, error_of
 
 ASK_AFTER_S = RECENT_S / 2
 SILENT_S = 5.0
@@ -60,7 +58,7 @@ class LeaderCheck:
 
     def poll(
         self,
-        admin: Connection[AdminClient],
+        admin: Admin,
         inboxes: Collection[PartitionInbox],
         leaders: Mapping[Partition, Node | None],
         has_room: bool,
@@ -117,7 +115,7 @@ class LeaderCheck:
         watch.last_leader_id = leader_id
         self._fetched_at[leader_id] = max(inbox.fetched_at, self._fetched_at.get(leader_id, 0))
 
-    def _read_answers(self, admin: Connection[AdminClient]) -> None:
+    def _read_answers(self, admin: Admin) -> None:
         for leader, (asked_at, futures) in list(self._questions.items()):
             if not all(map(Future.done, futures.values())):
                 continue

@@ -3,14 +3,12 @@
 import time
 from collections.abc import Collection
 
-from confluent_kafka.admin import AdminClient
-
 from streamlet import TransientError
-from streamlet_kafka._client import ClusterConfig, Connection
+from streamlet_kafka._client import ClusterConfig
 from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.leader_check import LeaderCheck
 from streamlet_kafka._source.topic_check import TopicCheck
-from streamlet_kafka._source.topics import Topics
+from streamlet_kafka._source.topics import Admin, Topics
 
 SCAN_EVERY_S = 0.25
 RECONNECT_EVERY_S = 1.0
@@ -23,7 +21,7 @@ class Monitor:
         self._catalog = Topics(cluster)
         self.topics = TopicCheck(self._catalog)
         self.leaders = LeaderCheck()
-        self._admin: Connection[AdminClient] | None = None
+        self._admin: Admin | None = None
         self._no_login: TransientError | None = None
         self._connect_at = self._scan_at = 0.0
 
@@ -43,12 +41,8 @@ class Monitor:
         if self._admin:
             self._admin.client.poll(0)
 
-    def poll(
-        self, inboxes: Collection[PartitionInbox], has_room: bool, error: str | None
-    ) -> list[PartitionInbox]:
-        """Return the inboxes that have news. `error` is the consumer's latest complaint."""
-        if error:
-            self.leaders.complain(error)
+    def poll(self, inboxes: Collection[PartitionInbox], has_room: bool) -> list[PartitionInbox]:
+        """Return the inboxes that have news."""
         changed = self.topics.poll(self._admin, inboxes) if self._admin else []
         if (now := time.monotonic()) < self._scan_at:
             return changed

@@ -6,17 +6,15 @@ from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka import Node
-from confluent_kafka.admin import AdminClient
 
 from streamlet import TransientError
 from streamlet.connector import ConnectorError
-from streamlet_kafka._client import Connection
 from streamlet_kafka._doubt import CONFIRM_S
 from streamlet_kafka._source.gaps import replacement
 from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.leader_check import SILENT_S
 from streamlet_kafka._source.positions import Partition
-from streamlet_kafka._source.topics import TIMEOUT_S, Topics, ask_topics, error_of, id_of
+from streamlet_kafka._source.topics import TIMEOUT_S, Admin, Topics, ask_topics, error_of, id_of
 
 ASK_EVERY_S = 1.0
 LEAST_PAUSE_S = 0.01
@@ -46,9 +44,7 @@ class TopicCheck:
         self._errors: dict[str, Exception] = {}
         self._failing_since: dict[str, float] = {}
 
-    def poll(
-        self, admin: Connection[AdminClient], inboxes: Collection[PartitionInbox]
-    ) -> list[PartitionInbox]:
+    def poll(self, admin: Admin, inboxes: Collection[PartitionInbox]) -> list[PartitionInbox]:
         """Return the inboxes whose messages have just been confirmed."""
         confirmed = []
         is_overdue = time.monotonic() - self._asked_at > 2 * self._timeout_s
@@ -81,9 +77,7 @@ class TopicCheck:
             return max(LEAST_PAUSE_S, PAUSE_PER_PARTITION_S * len(self.leaders))
         return ASK_EVERY_S
 
-    def _read_answers(
-        self, admin: Connection[AdminClient], inboxes: Collection[PartitionInbox]
-    ) -> set[str]:
+    def _read_answers(self, admin: Admin, inboxes: Collection[PartitionInbox]) -> set[str]:
         """Return the topics that were described."""
         asked, self._asked = self._asked, {}
         described = set()

@@ -23,6 +23,7 @@ from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.positions import Partition
 
 K = TypeVar("K", str, Partition)
+Admin = Connection[AdminClient]
 
 TIMEOUT_S = 10.0
 EARLIEST, LATEST = -2, -1  # The times by which Kafka's protocol asks for a partition's two ends.
@@ -54,7 +55,7 @@ class Topics:
         self.cluster = cluster
         self.seen: set[str] = set()
         """The topics that the job has known to be there."""
-        self._connection: Connection[AdminClient] | None = None
+        self._connection: Admin | None = None
         self._connecting = threading.Lock()
         self._doubts = defaultdict[str, Doubt](lambda: Doubt(cluster.propagation_ms() / 1000))
 
@@ -75,7 +76,7 @@ class Topics:
         answers = self._wait(admin, ask_offsets(admin, partitions, time_ms))
         return {at: Offset(answer.offset, answer.leader_epoch) for at, answer in answers.items()}
 
-    def connect(self, *, reach: str | None = None) -> Connection[AdminClient]:
+    def connect(self, *, reach: str | None = None) -> Admin:
         """With `reach`, a new client first waits for a broker to speak of that topic."""
         with self._connecting:
             if (admin := self._connection) is None:
@@ -99,7 +100,7 @@ class Topics:
         self.seen.add(topic)
         self._doubts.pop(topic, None)
 
-    def explain(self, admin: Connection[AdminClient], topic: str, error: KafkaError) -> Exception:
+    def explain(self, admin: Admin, topic: str, error: KafkaError) -> Exception:
         """What to raise for a question about `topic` that failed."""
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             fatal = denied(topic)
@@ -116,7 +117,7 @@ class Topics:
             )
         return self._doubts[topic].weigh(fatal) if topic in self.seen else fatal
 
-    def _wait(self, admin: Connection[AdminClient], asked: Mapping[K, Future[Any]]) -> dict[K, Any]:
+    def _wait(self, admin: Admin, asked: Mapping[K, Future[Any]]) -> dict[K, Any]:
         wait(asked.values(), 2 * TIMEOUT_S)
         admin.client.poll(0)
         for subject, future in asked.items():
@@ -133,17 +134,13 @@ class Topics:
         return {subject: future.result() for subject, future in asked.items()}
 
 
-def ask_topics(
-    admin: Connection[AdminClient], topics: Collection[str], timeout_s: float
-) -> dict[str, Future[Any]]:
-    asked: dict[str, Future[Any]] = admin.client.describe_topics(
-        TopicCollection(list(topics)), request_timeout=timeout_s
-    )
-    return asked
+def ask_topics(admin: Admin, topics: Collection[str], timeout_s: float) -> dict[str, Future[Any]]:
+    names = TopicCollection(list(topics))
+    return dict(admin.client.describe_topics(names, request_timeout=timeout_s))
 
 
 def ask_offsets(
-    admin: Connection[AdminClient], partitions: Collection[Partition], time_ms: int
+    admin: Admin, partitions: Collection[Partition], time_ms: int
 ) -> dict[Partition, Future[Any]]:
     """The answers come together, so one leader that hangs holds back those of the others."""
     asked = admin.client.list_offsets(
