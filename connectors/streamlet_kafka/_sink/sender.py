@@ -16,7 +16,7 @@ from streamlet_kafka._sink.messages import MessageBatch
 from streamlet_kafka._sink.rejections import DENIED, TOO_LARGE, Rejection
 from streamlet_kafka._sink.statistics import INTERVAL_MS, Statistics
 
-SOCKET_TIMEOUT_MS = 30_000
+SOCKET_TIMEOUT_MS = 15_000
 """A broker that is frozen keeps its connections open, so only a timeout makes a client move on."""
 DEFAULTS = {
     # With no timeout librdkafka retries through any outage, and idempotence keeps the order.
