@@ -207,7 +207,7 @@ MUTATIONS = [
         "frozen-broker-left",
         "A producer leaves a frozen broker within a minute",
         "connectors/streamlet_kafka/_sink/sender.py",
-        "SOCKET_TIMEOUT_MS = 30_000",
+        "SOCKET_TIMEOUT_MS = 15_000",
         "SOCKET_TIMEOUT_MS = 300_000",
         _CLUSTER + "test_a_frozen_broker_is_named_and_left_within_a_minute",
     ),
