@@ -1,96 +1,125 @@
-"""Checkpoint and restore time for many small keys, beside a bare msgspec round trip of them.
+"""Keyed state at size: `large` outgrows memory, and `changes` takes many small checkpoints.
 
-Each figure is the CPU time of a process of its own.
+Each figure is of a `streamlet` process of its own. CPU includes its start.
 """
 
+import contextlib
 import json
-import resource
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-import msgspec
+import click
 
-from benchmarks.report import spread, table
-from streamlet import Job, Text
-from streamlet.connector import Chunk, Sink, Source, Split, SplitReader, Writer
+from benchmarks.report import table
+from tests.support.directories import newest_checkpoint, positions
 
-RUNS = 3
-
-
-class Keys(Source, SplitReader):
-    format, position_type, finite = Text(), int, True
-
-    def __init__(self, count):
-        self.count = count
-
-    def splits(self, listing):
-        return [Split("keys", 0)]
-
-    def open(self, split, position):
-        self.position = position
-        return self
-
-    def read(self):
-        numbers = range(self.position, min(self.position + 10_000, self.count))
-        self.position = numbers.stop
-        return Chunk([b"user-%07d" % n for n in numbers], self.position, stopped=not numbers)
+JOB = Path(__file__).with_name("state_job.py")
 
 
-class Stopwatch(Sink, Writer):
-    def open(self, context):
-        return self
-
-    def write(self, records, receipt):
-        self.last_record_at = time.process_time()
-        receipt.delivered(len(records))
-
-
-def count(key, ctx):
-    ctx.state += 1
-
-
-def submit(keys, directory):
-    """The CPU seconds from the last record to the end, or of the whole run if there is none."""
-    job, stopwatch = Job("state"), Stopwatch()
-    stream = job.source(Keys(keys), id="keys")
-    stream.key_by(str).process(count, state=int, id="counts").discard()
-    stream.sink(stopwatch, id="stopwatch")
-    stopwatch.last_record_at = time.process_time()
-    job.run(checkpoints=directory, checkpoint_interval="1h")
-    return time.process_time() - stopwatch.last_record_at
+def measured(*arguments, value_chars, watch=None):
+    """CPU seconds, peak MiB and the output. The process is killed once `watch` returns true."""
+    command = [sys.executable, "-m", "streamlet", *map(str, arguments)]
+    env = os.environ | {"VALUE_CHARS": str(value_chars)}
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
+        is_killed = False
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if watch and not is_killed and (is_killed := watch()):
+                os.kill(process.pid, 9)
+            time.sleep(0.02)
+        output.seek(0)
+        if ended[1] and not is_killed:
+            sys.exit(f"{command} failed:\n{output.read()[-3000:]}")
+        return ended[2].ru_utime + ended[2].ru_stime, ended[2].ru_maxrss / 1024, output.read()
 
 
-def round_trip(keys, _directory):
-    data = {f"user-{n:07}": 1 for n in range(keys)}
-    began_at = time.process_time()
-    msgspec.msgpack.decode(msgspec.msgpack.encode(data), type=dict[str, int])
-    return time.process_time() - began_at
-
-
-def apart(function, keys, directory):
-    command = [sys.executable, "-m", "benchmarks.state", function.__name__, str(keys), directory]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-
-def main():
+def large(folder, keys, memory):
+    directory, saved = folder / f"large-{keys}", folder / f"saved-{keys}"
+    submit = ("submit", JOB, "--checkpoints", directory, "--state-memory", memory, "--", keys, 0, 0)
+    phases = {
+        "load, checkpoint and kill": (*submit, "endless"),
+        "restore": submit,
+        "savepoint": ("savepoint", directory, saved),
+        "inspect": ("inspect", saved, "--json"),
+    }
     rows = []
-    for keys in (100_000, 1_000_000):
-        runs = []
-        for _ in range(RUNS):
-            with tempfile.TemporaryDirectory() as directory:
-                runs.append([apart(f, keys, directory) for f in (round_trip, submit, submit)])
-        times = [spread([run[column][0] for run in runs], 3) for column in range(3)]
-        rows.append([f"{keys:,}", *times, spread([max(run[1][1], run[2][1]) for run in runs], 0)])
-    print(table(["Keys", "round trip s", "checkpoint s", "restore s", "peak MiB"], rows))
+    for phase, arguments in phases.items():
+        watch = (
+            (lambda: positions(directory, "keys") == {"keys": keys}) if "kill" in phase else None
+        )
+        cpu_s, peak_mib, output = measured(*arguments, value_chars=100, watch=watch)
+        rows.append([f"{keys:,} keys in {memory}", phase, f"{cpu_s:.1f}", f"{peak_mib:.0f}"])
+    if json.loads(output)["states"][0]["keys"] != keys:
+        sys.exit(f"keys were lost: {output}")
+    return rows
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        import streamlet._deploy.submit  # noqa: F401  Loaded late, and not what is measured.
+def changes(folder, keys, checkpoints):
+    directory, changed = folder / "changes", keys // 1000
+    flags = ("submit", JOB, "--checkpoints", directory, "--checkpoint-interval")
+    written, pauses_s, most_bytes = {}, {}, 0
 
-        cpu_s = globals()[sys.argv[1]](int(sys.argv[2]), sys.argv[3])
-        print(json.dumps([cpu_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
-    else:
-        main()
+    def restore_s():
+        return min(measured(*flags, "1h", "--", keys, 0, 0, value_chars=43)[0] for _ in range(3))
+
+    def watch():
+        nonlocal most_bytes
+        sizes = {}
+        for folder, _, names in os.walk(directory / "checkpoints"):
+            for file in (Path(folder, name) for name in names if not name.startswith(".")):
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[file] = file.stat().st_size
+        written.update(sizes)
+        most_bytes = max(most_bytes, sum(sizes.values()))
+        with contextlib.suppress(FileNotFoundError):
+            for file in directory.glob("runs/*/status.json"):
+                for checkpoint in json.loads(file.read_bytes())["checkpoints"]:
+                    if checkpoint["size_bytes"] and checkpoint["pause_s"]:
+                        pauses_s[checkpoint["number"]] = checkpoint["pause_s"]
+
+    measured(*flags, "1h", "--", keys, 0, 0, value_chars=43)
+    [layer] = newest_checkpoint(directory)["steps"]["values"]["layers"]
+    live_bytes, first_s = sum(file[0][2] for file in layer["files"]), restore_s()
+    watch()
+    before, arguments = set(written), (keys, changed * checkpoints, changed)
+    measured(*flags, "50ms", "--", *arguments, value_chars=43, watch=watch)
+    watch()
+    written_bytes = sum(size for file, size in written.items() if file not in before)
+    changed_bytes = live_bytes * changed * checkpoints / keys
+    return [
+        ["Live state", f"{live_bytes / 1e6:.0f} MB"],
+        ["Written, to the bytes that changed", f"{written_bytes / changed_bytes:.1f}"],
+        ["Median pause", f"{statistics.median(pauses_s.values()) * 1000:.1f} ms"],
+        ["Longest pause", f"{max(pauses_s.values()) * 1000:.0f} ms"],
+        ["The directory at its largest, to the live state", f"{most_bytes / live_bytes:.1f}"],
+        ["CPU to restore, at first and at the end", f"{first_s:.2f} and {restore_s():.2f} s"],
+    ]
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(["large", "changes"]))
+@click.option("--keys", default=1_000_000, help="`large` also runs with ten times as many.")
+@click.option("--checkpoints", default=1000)
+def main(parts, keys, checkpoints):
+    with tempfile.TemporaryDirectory() as folder:
+        if "large" in parts or not parts:
+            rows = [
+                row
+                for count in (keys, 10 * keys)
+                for row in large(Path(folder), count, f"{256 * count / 10**7:g}MiB")
+            ]
+            print(table(["State", "phase", "CPU s", "peak MiB"], rows), flush=True)
+        if "changes" in parts or not parts:
+            print(
+                table(
+                    [f"{checkpoints:,} checkpoints", ""], changes(Path(folder), keys, checkpoints)
+                )
+            )
+
+
+main()

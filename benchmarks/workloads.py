@@ -27,6 +27,11 @@ THROUGHPUT = {
     "window": _field(
         "streamlet", "bytewax", "quix", system="kafka", options=("window",), share=0.25
     ),
+    "state": {
+        "Streamlet, state in memory": (_KEYED := Entry("streamlet", "kafka", ("window",))),
+        "Streamlet, a tenth of it in memory": replace(_KEYED, flags=("--state-memory", "8MiB")),
+        "Quix Streams": replace(_KEYED, contender="quix"),
+    },
     "variants": {
         "stateless": STREAMLET,
         "stateless, a tenth of the records": replace(STREAMLET, share=0.1),

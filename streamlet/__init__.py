@@ -17,6 +17,7 @@ from streamlet._api.failures import (
 )
 from streamlet._api.formats import Bytes, Format, Gzip, Json, Text
 from streamlet._api.job import Job
+from streamlet._api.map_state import MapState
 from streamlet._api.sources import Record
 from streamlet._api.stream import FoldedStream, KeyedStream, Stream, WindowedStream
 from streamlet._api.windows import Session, Sliding, Tumbling, WindowResult
@@ -43,6 +44,7 @@ __all__ = [
     "JobFailed",
     "Json",
     "KeyedStream",
+    "MapState",
     "Origin",
     "Record",
     "Retry",

@@ -42,6 +42,12 @@ class WorkerLost(Restartable):
     """Its process is gone, which is worth a restart even in a job that has never run."""
 
 
+class UnfitState(Restartable):
+    """A step holds a value that would not come back. A restart finds the record that made it."""
+
+    step = ""
+
+
 class TransientError(Exception):
     """Raise this from a function, a format or a connector when trying again may work."""
 

@@ -1,13 +1,13 @@
 """A job: where streams start, and how it is run."""
 
 from collections.abc import Callable, Iterable, Mapping
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, Literal, TypeVar
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.failures import FailureHandler
 from streamlet._api.formats import check_format
-from streamlet._api.options import Options
+from streamlet._api.options import Options, size_bytes
 from streamlet._api.sources import Source, WithRecords
 from streamlet._api.steps import Edge, Graph, SourceStep, check_function, check_name
 from streamlet._api.stores import Store
@@ -82,6 +82,8 @@ class Job:
         feed: Mapping[str, str | PathLike[str]] | None = None,
         ray: str | None = None,
         http: int | str | None = None,
+        state_memory: int | str = "1GiB",
+        state_dir: str | PathLike[str] | None = None,
     ) -> None:
         """Do what `streamlet submit` does, until the job finishes or is stopped.
 
@@ -101,6 +103,8 @@ class Job:
             require_checkpoint=require_checkpoint,
             drop_state=_ids(drop_state),
             allow_gap=_ids(allow_gap),
+            state_memory_bytes=size_bytes(state_memory, "state_memory"),
+            state_dir=None if state_dir is None else fspath(state_dir),
             sandbox=sandbox,
             fed=bool(feed),
         )

@@ -1,5 +1,6 @@
 """How a job is run: `submit`'s flags, checked."""
 
+import re
 from dataclasses import dataclass
 
 from streamlet._api.errors import InvalidJob
@@ -14,6 +15,19 @@ BAD_RECORD_DECISIONS: dict[str, Decision] = {
 }
 
 
+_SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([KMGT])(i?)B|B)?\s*", re.IGNORECASE)
+
+
+def size_bytes(size: int | str, name: str) -> int:
+    """Read bytes, or text such as `256MiB`. `name` is for the error message."""
+    if not (match := _SIZE.fullmatch(str(size))):
+        raise InvalidJob(
+            f"{name} must be a size, not {size!r}: give bytes, or a number with KiB, MiB or GiB"
+        )
+    power = " KMGT".index((match[2] or " ").upper())
+    return round(float(match[1]) * (1024.0 if match[3] else 1000.0) ** power)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     checkpoint_interval_s: float = 10.0
@@ -25,6 +39,10 @@ class Options:
     require_checkpoint: bool = False
     drop_state: frozenset[str] = frozenset()
     allow_gap: frozenset[str] = frozenset()
+    state_memory_bytes: int = 2**30
+    state_dir: str | None = None
+    state_file_bytes: int = 4 * 2**20
+    """A checkpoint holds one such file of each step in memory. No flag sets it."""
     sandbox: bool = False
     fed: bool = False
     """The sandbox holds all the input: read every source from its beginning, then finish."""

@@ -91,6 +91,7 @@ class KeyedStep(Step):
     function: Function
     state_type: Any
     initial: Callable[[], Any] | None
+    migrate: Function | None
 
 
 @dataclass(eq=False, kw_only=True)

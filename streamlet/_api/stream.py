@@ -152,11 +152,13 @@ class KeyedStream(Generic[K, T]):
         initial: Callable[[], S] | None = None,
         on_timer: Callable[[Context[K, S]], Iterable[U] | None] | None = None,
         ttl: Duration | None = None,
+        migrate: Callable[[Any], Any] | None = None,
         on_failure: FailureHandler[T] | None = None,
     ) -> Stream[U]:
         """Call `fn(value, ctx)` with its key's state. It yields, or returns a list or None."""
         check_function(fn, "process")
         check_function(on_timer, "on_timer", optional=True)
+        check_function(migrate, "migrate", optional=True)
         return self._stream._then(
             ProcessStep,
             "process",
@@ -165,6 +167,7 @@ class KeyedStream(Generic[K, T]):
             function=fn,
             state_type=state,
             initial=initial,
+            migrate=migrate,
             on_timer=on_timer,
             ttl_micros=None if ttl is None else duration_micros(ttl, "ttl", allow_zero=False),
         )
@@ -194,11 +197,13 @@ class WindowedStream(Generic[K, T]):
         id: str,
         initial: Callable[[], S] | None = None,
         merge: Callable[[S, S], S] | None = None,
+        migrate: Callable[[Any], S] | None = None,
         on_failure: FailureHandler[T] | None = None,
     ) -> "FoldedStream[WindowResult[K, S], T]":
         """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet."""
         check_function(fn, "fold")
         check_function(merge, "merge", optional=True)
+        check_function(migrate, "migrate", optional=True)
         results = self._stream._then(
             FoldStep,
             "fold",
@@ -207,6 +212,7 @@ class WindowedStream(Generic[K, T]):
             function=fn,
             state_type=state,
             initial=initial,
+            migrate=migrate,
             window=self._window,
             merge=merge,
         )

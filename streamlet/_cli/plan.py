@@ -7,9 +7,12 @@ from streamlet._cli import parameters
 
 @click.command()
 @parameters.job_file
+@click.option(
+    "--checkpoints", metavar="DIR|s3://...", help="Also say what a submit would do with this state."
+)
 @parameters.job_arguments
-def plan(target: str, arguments: tuple[str, ...]) -> None:
-    """Check a job, and show its chains. Nothing is read or written."""
+def plan(target: str, checkpoints: str | None, arguments: tuple[str, ...]) -> None:
+    """Check a job, and show its chains. No record is read, and nothing is written."""
     from streamlet._deploy.loader import load_job
     from streamlet._plan.validation import plan_of
 
@@ -19,6 +22,13 @@ def plan(target: str, arguments: tuple[str, ...]) -> None:
         inputs = ", ".join(edge.label for edge in chain[0].inputs)
         click.echo(f"\nchain {number}" + (f", from {inputs}" if inputs else ""))
         _show(chain[0], chain, depth=1)
+    if checkpoints is not None:
+        from streamlet._deploy.control import preview
+        from streamlet._store.locations import open_blocking_store
+
+        click.echo()
+        for line in preview(checked, open_blocking_store(checkpoints)):
+            click.echo(line)
 
 
 def _show(step: Step, chain: list[Step], depth: int) -> None:

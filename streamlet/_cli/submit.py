@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from streamlet._api.errors import InvalidJob
-from streamlet._api.options import BAD_RECORD_DECISIONS
+from streamlet._api.options import BAD_RECORD_DECISIONS, size_bytes
 from streamlet._api.times import seconds
 from streamlet._cli import parameters
 from streamlet._cli.parameters import Command, given_as, setting
@@ -52,6 +52,15 @@ def _feeds(
     show_default=True,
     help="What becomes of a bad record where the job has no handler.",
 )
+@setting(
+    "--state-memory",
+    default="1GiB",
+    metavar="SIZE",
+    show_default=True,
+    callback=lambda ctx, parameter, text: size_bytes(text, given_as(ctx, parameter)),
+    help="How much keyed state each worker keeps in memory.",
+)
+@setting("--state-dir", metavar="DIR", help="Where the rest goes; by default the temporary folder.")
 @setting("--require-checkpoint", is_flag=True, help="Refuse to start afresh.")
 @parameters.from_savepoint
 @parameters.drop_state

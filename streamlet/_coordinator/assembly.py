@@ -4,9 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from streamlet._coordinator.merging import Merger
 from streamlet._coordinator.splits import Splits
 from streamlet._dataflow.messages import Ack, Snapshot
-from streamlet._store.manifest import Blob, KeyedState, Manifest, SinkState, SplitState, StepState
+from streamlet._store.manifest import (
+    KeyedState,
+    Layer,
+    Manifest,
+    SinkState,
+    SplitState,
+    StepState,
+)
 
 
 def moved_splits(acks: Iterable[Ack], source: str) -> dict[str, SplitState]:
@@ -19,6 +27,7 @@ def assemble(
     sources: Iterable[Splits],
     times: Mapping[str, int],
     transactional: Iterable[str],
+    merger: Merger,
 ) -> Manifest:
     """`times` has each source's watermark as it was at the barrier."""
     steps: dict[str, StepState] = {}
@@ -28,25 +37,31 @@ def assemble(
     for name, state in previous.steps.items():
         if isinstance(state, KeyedState):
             shares = [ack.steps[name] for ack in acks]
-            steps[name] = replace(
-                state,
-                groups=_changed(state.groups, shares),
+            steps[name] = KeyedState(
+                state.shape,
+                merger.apply(name, _layers(state, shares)),
                 watermark=max(share.watermark for share in shares),
                 fired_early=any(share.fired_early for share in shares),
             )
     sinks = {
-        name: SinkState(_changed({}, [ack.steps[name] for ack in acks])) for name in transactional
+        name: SinkState(
+            {w: blob for w, ack in enumerate(acks) if (blob := ack.steps[name].prepared)}
+        )
+        for name in transactional
     }
     return replace(
         previous,
         steps={**steps, **sinks},
+        before_deploy={},
         dead_letters=tuple(ack.dead_letters for ack in acks if ack.dead_letters),
         committed=not any(sink.prepared for sink in sinks.values()),
     )
 
 
-def _changed(blobs: dict[int, Blob], shares: Iterable[Snapshot]) -> dict[int, Blob]:
-    merged: dict[int, Blob | None] = dict(blobs)
-    for share in shares:
-        merged.update(share.blobs)
-    return {key: blob for key, blob in merged.items() if blob}
+def _layers(state: KeyedState, shares: Sequence[Snapshot]) -> tuple[Layer, ...]:
+    """Workers own the key groups in order, so their files make one layer."""
+    parts = [share.layer for share in shares if share.layer]
+    layer = Layer(tuple(file for part in parts for file in part.files), parts[0].schema)
+    if all(share.is_whole for share in shares):
+        return (layer,) if any(file.rows > file.deletions for file in layer.files) else ()
+    return (*state.layers, layer) if layer.files else state.layers

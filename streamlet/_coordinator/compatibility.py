@@ -1,75 +1,103 @@
 """Fits a checkpoint to the job as it is now, and refuses whatever would lose something."""
 
-import msgspec
-from msgspec.structs import replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from streamlet._api.errors import JobFailed, log, printable, report
-from streamlet._api.steps import FoldStep, KeyedStep, ProcessStep, SinkStep, SourceStep, Step
+import msgspec
+
+from streamlet._api.errors import JobFailed, printable, report
+from streamlet._api.steps import KeyedStep, SinkStep, SourceStep, Step
 from streamlet._api.stores import Store
 from streamlet._plan.plan import Plan
-from streamlet._plan.state_types import Schema, removed_fields, schema_of
-from streamlet._state.snapshots import StateSnapshots
-from streamlet._store.checkpoints import read_blobs
+from streamlet._plan.state_types import MAP, map_key_schema, removed_fields
+from streamlet._state.checkpoint_files import read_rows
+from streamlet._state.layout import ON_TIMER, Layout
+from streamlet._state.rows import is_entry, unpack_row
+from streamlet._state.values import Misfit
 from streamlet._store.manifest import KeyedState, Manifest, SinkState, SourceState, StepState
 
-_ON_TIMER = "on_timer"
+
+class _Mismatch(NamedTuple):
+    reason: str
+    can_migrate: bool = False
 
 
-def restorable_state(
-    plan: Plan, manifest: Manifest, store: Store, drop_state: frozenset[str]
-) -> dict[str, StepState]:
-    """The stored state that the job starts with. Blocks, since a changed type is tried out."""
-    steps = {step.name: step for step in plan.steps}
-    states: dict[str, StepState] = {}
-    refusals = {}
-    for name, state in manifest.steps.items():
-        step = steps.get(name)
-        if isinstance(state, SinkState) and not isinstance(step, SinkStep) and manifest.committed:
-            continue
-        reason = _mismatch(step, state, store, thorough=name in drop_state)
-        if reason is None:
-            states[name] = state
-        elif name in drop_state:
-            log.warning('the state of "%s" is dropped, as --drop-state asks: %s', name, reason)
-        else:
-            refusals[name] = f'"{name}": {reason}'
-    if refusals:
-        flags = " ".join(f"--drop-state {name}" for name in refusals)
-        raise JobFailed(
-            report(
-                f"restoring checkpoint {manifest.number} would lose state",
-                *refusals.values(),
-                f"to go on without that state pass {flags}; or if the job changed, undo that",
+@dataclass
+class Review:
+    """What a submit would do with each step's stored state. The last three have the reasons."""
+
+    number: int
+    kept: dict[str, StepState] = field(default_factory=dict)
+    before_deploy: dict[str, StepState | None] = field(default_factory=dict)
+    migrating: dict[str, str] = field(default_factory=dict)
+    dropped: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+
+    def raise_refusal(self) -> None:
+        if self.refused:
+            flags = " ".join(f"--drop-state {name}" for name in self.refused)
+            raise JobFailed(
+                report(
+                    f"restoring checkpoint {self.number} would lose state",
+                    *(f'"{name}": {reason}' for name, reason in self.refused.items()),
+                    f"to go on without that state pass {flags}; or if the job changed, undo that",
+                )
             )
-        )
-
-    for keyed in plan.of(KeyedStep):
-        stored = states.get(keyed.name, KeyedState(_shape(keyed), {}))
-        states[keyed.name] = replace(stored, schema=_schema(keyed))
-    for sink in plan.of(SinkStep):
-        if sink.sink.transactional:
-            states.setdefault(sink.name, SinkState())
-    return states
 
 
-def _schema(step: KeyedStep) -> Schema:
-    has_timers = isinstance(step, ProcessStep) and step.on_timer
-    return schema_of(step) | ({_ON_TIMER: "Function"} if has_timers else {})
+def check_job(store: Store, stored: str, submitted: str) -> None:
+    if stored != submitted:
+        problem = f'{store.location} belongs to job "{stored}", not "{submitted}"'
+        fix = "give each job its own directory; to rename one, start it --from a savepoint"
+        raise JobFailed(report(problem, fix))
 
 
-def _shape(step: KeyedStep) -> str:
-    return repr(step.window) if isinstance(step, FoldStep) else "process"
+def review(plan: Plan, manifest: Manifest, store: Store, drop_state: frozenset[str]) -> Review:
+    """Blocks, since a changed type is tried out on every stored value. It writes nothing."""
+    steps = {step.name: step for step in plan.steps}
+    found = Review(manifest.number, before_deploy=dict(manifest.before_deploy))
+    for name in manifest.steps | manifest.before_deploy:
+        step, stored = steps.get(name), manifest.steps.get(name)
+        if isinstance(stored, SinkState) and not isinstance(step, SinkStep) and manifest.committed:
+            continue
+        # What a deploy dropped comes first, so that going back to the old job finds it again.
+        for state in filter(None, (manifest.before_deploy.get(name), stored)):
+            mismatch = _mismatch(step, state, store, thorough=name in drop_state)
+            if mismatch and mismatch.can_migrate and isinstance(step, KeyedStep) and step.migrate:
+                found.migrating[name], mismatch = mismatch.reason, None
+            if mismatch is None:
+                found.kept[name] = state
+                if state is not stored:
+                    del found.before_deploy[name]
+                break
+            if name not in manifest.before_deploy:
+                advice = ", so it needs migrate=" if mismatch.can_migrate else ""
+                (found.dropped if name in drop_state else found.refused)[name] = (
+                    mismatch.reason + advice
+                )
+                found.before_deploy[name] = state
+    return found
 
 
-def _mismatch(step: Step | None, state: StepState, store: Store, *, thorough: bool) -> str | None:
+def starting_states(plan: Plan, kept: dict[str, StepState]) -> dict[str, StepState]:
+    """With an empty state for each keyed step and transactional sink that has none."""
+    fresh: dict[str, StepState] = {s.name: KeyedState(Layout(s).shape) for s in plan.of(KeyedStep)}
+    fresh |= {step.name: SinkState() for step in plan.of(SinkStep) if step.sink.transactional}
+    return kept | fresh | kept
+
+
+def _mismatch(
+    step: Step | None, state: StepState, store: Store, *, thorough: bool
+) -> _Mismatch | None:
     if isinstance(state, SourceState) and isinstance(step, SourceStep):
-        return _source_mismatch(step, state)
+        reason = _source_mismatch(step, state)
+        return _Mismatch(reason) if reason else None
     if isinstance(state, KeyedState) and isinstance(step, KeyedStep):
-        return _keyed_mismatch(step, state, store, thorough)
+        return _keyed_mismatch(Layout(step), state, store, thorough or bool(step.migrate))
     if isinstance(state, SinkState) and isinstance(step, SinkStep):
         return None
-    return (
-        "the job has no step with this id any more" if step is None else f"it is now a {step.kind}"
+    return _Mismatch(
+        f"it is now a {step.kind}" if step else "the job has no step with this id any more"
     )
 
 
@@ -85,23 +113,37 @@ def _source_mismatch(step: SourceStep, state: SourceState) -> str | None:
     return None
 
 
-def _keyed_mismatch(step: KeyedStep, state: KeyedState, store: Store, thorough: bool) -> str | None:
+def _keyed_mismatch(
+    layout: Layout, state: KeyedState, store: Store, thorough: bool
+) -> _Mismatch | None:
     if state.fired_early:
-        return "it fired windows or timers early when the job drained, and would fire them again"
-    if state.shape != _shape(step):
-        return f"it was {state.shape}, and is now {_shape(step)}"
-    schema = _schema(step)
+        return _Mismatch(
+            "it fired windows or timers early when the job drained, and would fire them again"
+        )
+    if state.shape != layout.shape:
+        return _Mismatch(f"it was {state.shape}, and is now {layout.shape}")
+    schemas, schema = state.schemas(), layout.schema
+    if ON_TIMER not in schema and any(ON_TIMER in stored for stored in schemas):
+        rows = (row for rows in read_rows(store, state) for row in rows.data)
+        if any(unpack_row(row)[1] for row in rows):
+            return _Mismatch("it has timers set, and no on_timer any more")
+    for stored in schemas:
+        if stored["state"] == MAP:
+            if not layout.is_map or map_key_schema(stored) != map_key_schema(schema):
+                return _Mismatch("it was a MapState, and is no longer one with keys of that type")
+        elif layout.is_map:
+            return _Mismatch("it is now a MapState", can_migrate=True)
+        if removed := removed_fields(stored, {ON_TIMER: "", **schema}):
+            return _Mismatch(f"its type no longer has {', '.join(removed)}", can_migrate=True)
     # An equal schema can hide a change, such as an enum's members. A worker then fails to load the
-    # state and advises --drop-state, which sets `thorough`, so that the change is found here.
-    if (schema == state.schema and not thorough) or not state.groups:
-        return None
-    if removed := removed_fields(state.schema, {_ON_TIMER: "", **schema}):
-        return f"its type no longer has {', '.join(removed)}"
-    codec = StateSnapshots(step).codec
-    for _, data in read_blobs(store, state.groups):
+    # state, and advises migrate= or --drop-state. Each sets `thorough`, so that it is found here.
+    if thorough or any(stored != schema for stored in schemas):
+        codec = layout.values if layout.is_map else layout.rows
         try:
-            if codec.decode(data).timers and isinstance(step, ProcessStep) and not step.on_timer:
-                return "it has timers set, and no on_timer any more"
-        except ValueError as error:
-            return printable(f"the stored state does not fit its new type: {error}")
+            for some in read_rows(store, state):
+                some = some.where(list(map(is_entry, some.ids))) if layout.is_map else some
+                codec.decode_all([value for row in some.data if (value := unpack_row(row)[0])])
+        except Misfit as error:
+            reason = printable(f"the stored state does not fit its new type: {error}")
+            return _Mismatch(reason, can_migrate=True)
     return None

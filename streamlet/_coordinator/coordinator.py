@@ -5,12 +5,13 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from streamlet._api.errors import Restartable, log, report
-from streamlet._api.steps import SinkStep
+from streamlet._api.errors import JobFailed, Restartable, UnfitState, log, report
+from streamlet._api.steps import KeyedStep, SinkStep
 from streamlet._api.times import format_duration
 from streamlet._coordinator.assembly import assemble, moved_splits
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.event_time import EventTime
+from streamlet._coordinator.merging import Merger
 from streamlet._coordinator.publisher import Publisher
 from streamlet._coordinator.status.monitor import Monitor
 from streamlet._coordinator.submission import Submission
@@ -19,7 +20,6 @@ from streamlet._dataflow.elements import Barrier
 from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import COORDINATOR, Ack, Assignment, Message, Send
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, gather, race, sleep, until, within
-from streamlet._state.keys import owner_of
 from streamlet._store.manifest import KeyedState, Manifest
 
 MIN_START_TIMEOUT_S = 120.0
@@ -58,6 +58,7 @@ class Coordinator:
         self._heard: set[int] = set()
         self._acks: dict[int, Ack] = {}
         self._committed: set[int] = set()
+        self._merger = Merger(submit, publisher.owner.token)
         self._requested_after = -1
         self._barrier = -1
         self._event_time = EventTime(submit, self._sources.values(), self.mailbox)
@@ -69,12 +70,6 @@ class Coordinator:
 
     def assignments(self) -> list[Assignment]:
         keyed = {name: s for name, s in self._newest.steps.items() if isinstance(s, KeyedState)}
-
-        def share(state: KeyedState, worker: int) -> KeyedState:
-            groups = state.groups.items()
-            mine = {n: blob for n, blob in groups if owner_of(n, len(self._workers)) == worker}
-            return replace(state, groups=mine)
-
         return [
             Assignment(
                 owner=self._publisher.owner.token,
@@ -82,7 +77,9 @@ class Coordinator:
                 options=self._submit.options,
                 job_id=self._newest.job_id,
                 checkpoint=self._newest.number,
-                keyed={name: share(state, worker) for name, state in keyed.items()},
+                keyed=keyed,
+                migrating=self._submit.migrating,
+                checked=self._submit.checked,
                 after_timeout=self._submit.has_timed_out,
                 outline=self._submit.plan.outline(),
             )
@@ -106,7 +103,9 @@ class Coordinator:
         yield from within(self._host, timeout_s, ready, late)
         self._monitor.running(self._discoveries)
         self._start_splits()
+        self._merger.plan(self._newest)
         yield from race(
+            *(self._merger.run(step.name) for step in self._submit.plan.of(KeyedStep)),
             *(source.keep_listing(self._start_splits) for source in self._discoveries),
             self._event_time.run(),
             self._keep_checkpointing(),
@@ -132,6 +131,10 @@ class Coordinator:
                         self._committed.add(worker)
                     case messages.Report() | messages.Stuck():
                         self._monitor.add_report(worker, message)
+                    case messages.Failed(text, kind, step) if kind is UnfitState:
+                        is_news = step not in self._submit.checked
+                        self._submit.checked |= {step}
+                        raise (UnfitState if is_news else JobFailed)(text)
                     case messages.Failed(text, kind):
                         raise kind(text)
             yield WHEN_WOKEN
@@ -153,6 +156,7 @@ class Coordinator:
             yield from sleep(
                 self._host, self._submit.options.checkpoint_interval_s, unless=self._is_due
             )
+            yield from until(lambda: submit.stop or not self._merger.is_far_behind(self._newest))
             finished = self._is_finished()
             last = finished or submit.stop
             if last:
@@ -176,7 +180,8 @@ class Coordinator:
             self._broadcast(messages.Closed(barrier.number))
 
     def _sweep(self) -> Task[None]:
-        return self._publisher.sweep([*filter(None, self._submit.savepoints.values())])
+        in_progress = () if self.has_last_checkpoint else self._merger.in_progress()
+        return self._publisher.sweep([*filter(None, self._submit.savepoints.values())], in_progress)
 
     def _is_finished(self) -> bool:
         return all(source.is_finished() for source in self._sources.values())
@@ -200,7 +205,9 @@ class Coordinator:
         yield from until(lambda: len(self._acks) == len(self._workers))
 
         acks = [self._acks[worker] for worker in self._workers]
-        manifest = assemble(self._newest, acks, self._sources.values(), times, self._transactional)
+        manifest = assemble(
+            self._newest, acks, self._sources.values(), times, self._transactional, self._merger
+        )
         manifest = yield from self._publisher.publish(manifest)
 
         self._broadcast(messages.Completed(barrier.number))
@@ -208,7 +215,9 @@ class Coordinator:
             source.checkpointed(moved_splits(acks, name))
         if not barrier.last:
             self._start_splits()
-        self._monitor.checkpointed(manifest, self._host.now() - began_at)
+            self._merger.plan(manifest)
+        pause_s = max(sum(snapshot.pause_s for snapshot in ack.steps.values()) for ack in acks)
+        self._monitor.checkpointed(manifest, self._host.now() - began_at, pause_s)
         yield from self._publisher.publish_letters()
         if self._transactional:
             yield from until(lambda: len(self._committed) == len(self._workers))

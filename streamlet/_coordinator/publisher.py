@@ -52,12 +52,14 @@ class Publisher:
         if self.newest and self.newest.dead_letters:
             yield from self._calls.call(partial(publish_letters, self._store, self.newest))
 
-    def sweep(self, pinned: Collection[str] = ()) -> Task[None]:
+    def sweep(self, pinned: Collection[str], in_progress: tuple[str, ...]) -> Task[None]:
         if self.newest:
             kept = [*self.head.manifests, *pinned]
-            yield from self._calls.try_once(partial(self._sweep, kept, self.newest.number))
+            yield from self._calls.try_once(
+                partial(self._sweep, kept, self.newest.number, in_progress)
+            )
 
-    def _sweep(self, kept: list[str], newest: int) -> None:
+    def _sweep(self, kept: list[str], newest: int, in_progress: tuple[str, ...]) -> None:
         """Runs on an I/O thread."""
         manifests = {}
         for file in kept:
@@ -66,4 +68,4 @@ class Publisher:
             except JobFailed:
                 continue  # An older checkpoint that is damaged has nothing worth keeping.
         self._manifests = manifests
-        sweep(self._store, manifests, newest)
+        sweep(self._store, manifests, newest, in_progress)

@@ -8,17 +8,15 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import (
     InvalidJob,
-    JobFailed,
     Restartable,
     as_job_failure,
     describe,
     log,
-    report,
 )
 from streamlet._api.sinks import Recovery
 from streamlet._api.steps import SinkStep, SourceStep
 from streamlet._api.stores import Store
-from streamlet._coordinator.compatibility import restorable_state
+from streamlet._coordinator.compatibility import check_job, review, starting_states
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.publisher import Publisher
 from streamlet._coordinator.submission import Submission
@@ -64,14 +62,19 @@ class Restore:
             yield from publisher.publish(replace(start, committed=True, dead_letters=()))
             return None
 
-        fit = partial(
-            restorable_state,
-            self._submit.plan,
-            start,
-            self._calls.store,
-            self._submit.options.drop_state,
+        submit = self._submit
+        found = yield from self._calls.call(
+            partial(review, submit.plan, start, self._calls.store, submit.options.drop_state)
         )
-        steps = yield from self._calls.call(fit)
+        found.raise_refusal()
+        for name, reason in found.dropped.items():
+            log.warning('the state of "%s" is dropped, as --drop-state asks: %s', name, reason)
+        for name, reason in found.migrating.items():
+            log.info('the state of "%s" is migrated: %s', name, reason)
+        submit.migrating, steps = (
+            frozenset(found.migrating),
+            starting_states(submit.plan, found.kept),
+        )
         sources = []
         for step in self._submit.plan.of(SourceStep):
             known = steps.get(step.name)
@@ -82,6 +85,11 @@ class Restore:
 
         workers_ever = max(start.workers_ever, self._submit.options.parallelism)
         manifest = replace(start, steps=steps, committed=True, workers_ever=workers_ever)
+        added = [
+            n for n, s in steps.items() if n not in found.kept and not isinstance(s, SinkState)
+        ]
+        before_deploy = dict.fromkeys(added) | found.before_deploy if stored else {}
+        manifest = replace(manifest, before_deploy=before_deploy)
         if manifest != stored:
             yield from publisher.publish(replace(manifest, dead_letters=()))
         self._stops = {source.splits.step.name: source.splits.stops for source in sources}
@@ -137,18 +145,12 @@ class Restore:
                 f"{location} holds checkpoints that did not start from this savepoint: "
                 "leave --from out to resume them, or give an empty directory"
             )
-        self._check_job(stored.job)
+        check_job(self._calls.store, stored.job, self._submit.plan.name)
 
     def refuse_another_job(self, head: Head) -> Task[None]:
         """Called before the directory is taken, since taking it replaces its job's last status."""
         if job := (yield from self._calls.call(partial(job_in, self._calls.store, head))):
-            self._check_job(job)
-
-    def _check_job(self, job: str) -> None:
-        if job != (name := self._submit.plan.name):
-            problem = f'{self._calls.store.location} belongs to job "{job}", not "{name}"'
-            fix = "give each job its own directory; to rename one, start it --from a savepoint"
-            raise JobFailed(report(problem, fix))
+            check_job(self._calls.store, job, self._submit.plan.name)
 
     def _recover(
         self, step: SinkStep, state: SinkState, manifest: Manifest, publisher: Publisher

@@ -16,6 +16,10 @@ class Submission:
     options: Options
     host: Host
     calls: StoreCalls
+    migrating: frozenset[str] = frozenset()
+    """The steps whose state the last restore found to need their `migrate`."""
+    checked: frozenset[str] = frozenset()
+    """The steps that have held state that would not come back."""
     has_timed_out: bool = False
     stop: bool = False
     drain: bool = False

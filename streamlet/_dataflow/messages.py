@@ -10,8 +10,8 @@ from streamlet._api.errors import JobFailed
 from streamlet._api.options import Options
 from streamlet._api.times import BEFORE_TIME
 from streamlet._dataflow.elements import Barrier, Watermark
-from streamlet._store.manifest import Blob, KeyedState, SplitState
-from streamlet._store.status import Counts, Incident, SplitStatus
+from streamlet._store.manifest import Blob, KeyedState, Layer, SplitState
+from streamlet._store.status import Counts, Incident, SplitStatus, StateStatus
 
 COORDINATOR = -1
 
@@ -26,7 +26,10 @@ class Assignment:
     job_id: str
     checkpoint: int
     keyed: dict[str, KeyedState]
-    """With this worker's key groups only."""
+    migrating: frozenset[str]
+    """The steps whose stored state must pass through their `migrate`."""
+    checked: frozenset[str]
+    """The steps that have held state that would not come back, and now check after each call."""
     after_timeout: bool
     """The last checkpoint that was begun did not complete in time."""
     outline: list[tuple[str, ...]]
@@ -106,13 +109,18 @@ class Snapshot:
     """One step's share of a checkpoint, on one worker."""
 
     splits: dict[str, SplitState] = field(default_factory=dict)
-    parts: dict[int, bytes] = field(default_factory=dict)
-    """Changed key groups, or this worker's transaction. An empty part is deleted."""
+    prepared: Blob | None = None
+    """A sink's transaction."""
+    layer: Layer | None = None
+    """A keyed step's rows that have changed."""
+    is_whole: bool = False
+    """No other row of this worker's is left, so the layers before are not needed."""
+    pause_s: float = 0.0
+    unwritten: dict[str, bytes] = field(default_factory=dict)
+    """Files for the worker to write. They and the letters are left out of an `Ack`."""
     watermark: int = BEFORE_TIME
     fired_early: bool = False
     letters: list[bytes] = field(default_factory=list)
-    blobs: dict[int, Blob | None] = field(default_factory=dict)
-    """Where the parts were written. They and the letters are left out of an `Ack`."""
     records_read: int = 0
     behind: bool = False
     """A split is failing, or is not yet caught up."""
@@ -135,6 +143,7 @@ class Report(NamedTuple):
     holdups: list[str]
     splits: list[SplitStatus]
     incidents: list[Incident]
+    states: dict[str, StateStatus]
 
 
 class Stuck(NamedTuple):
@@ -146,6 +155,8 @@ class Stuck(NamedTuple):
 class Failed(NamedTuple):
     message: str
     kind: type[JobFailed] = JobFailed
+    step: str = ""
+    """For `UnfitState`, the step that holds it."""
 
 
 # Between workers.

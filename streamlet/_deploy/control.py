@@ -1,4 +1,4 @@
-"""Acts on a job through its checkpoint directory: stop, savepoint and rewind."""
+"""Acts on a job through its checkpoint directory: stop, savepoint, preview and rewind."""
 
 import time
 from collections.abc import Iterator
@@ -10,12 +10,18 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.options import Options
+from streamlet._api.steps import KeyedStep, SourceStep
 from streamlet._api.stores import Store
+from streamlet._coordinator.compatibility import check_job, review
 from streamlet._coordinator.lease import Lease
+from streamlet._plan.plan import Plan
 from streamlet._scheduler.real import RealHost
 from streamlet._scheduler.tasks import Task
+from streamlet._state.checkpoint_files import read_rows
+from streamlet._state.layout import Layout
 from streamlet._store.checkpoints import existing_head, kept_manifest, read_manifest
 from streamlet._store.liveness import Liveness
+from streamlet._store.manifest import KeyedState
 from streamlet._store.retrying import StoreCalls
 from streamlet._store.savepoints import check_target, rewound, write_savepoint
 from streamlet._store.status import DRAIN, SAVEPOINT, STOP, Status, read_status, request_file
@@ -81,6 +87,28 @@ def _copy(store: Store, file: str, target: Store, *, committed: bool) -> int:
     manifest = read_manifest(store, file)
     write_savepoint(store, replace(manifest, committed=manifest.committed or committed), target)
     return manifest.number
+
+
+def preview(plan: Plan, store: Store) -> Iterator[str]:
+    """What a submit would do with each step's state. Raises where a submit would."""
+    manifest = read_manifest(store, existing_head(store).manifests[0])
+    check_job(store, manifest.job, plan.name)
+    found = review(plan, manifest, store, frozenset())
+    yield f"checkpoint {manifest.number} in {store.location}"
+    stateful = [step.name for step in plan.steps if isinstance(step, SourceStep | KeyedStep)]
+    for name in dict.fromkeys([*stateful, *found.refused]):
+        if name in found.refused:
+            yield f'  "{name}" is refused: {found.refused[name]}'
+        elif name in found.migrating:
+            yield f'  "{name}" is migrated: {found.migrating[name]}'
+        else:
+            yield f'  "{name}" {"is kept" if name in found.kept else "starts afresh"}'
+    found.raise_refusal()
+    for step in plan.of(KeyedStep):
+        if step.name in found.migrating and isinstance(state := found.kept[step.name], KeyedState):
+            layout = Layout(step)
+            for rows in read_rows(store, state):
+                layout.migrate(rows, state)
 
 
 def rewind(store: Store, source: str, to: datetime) -> None:

@@ -7,6 +7,7 @@ from streamlet._api.errors import (
     InvalidJob,
     JobFailed,
     Restartable,
+    UnfitState,
     WorkerLost,
     as_job_failure,
     log,
@@ -136,6 +137,12 @@ class Supervisor:
         while True:
             try:
                 return (yield from self._attempt())
+            except UnfitState as error:
+                # Not a failure to count: each step causes at most one. But a drain that began
+                # again would end the job short of the records that it had read.
+                if self._submit.drain:
+                    raise
+                reason, restart = str(error), "to find the record that made it"
             except Restartable as error:
                 if self._coordinator and self._coordinator.made_progress:
                     failures = 0
@@ -147,8 +154,7 @@ class Supervisor:
                 if failures > self._options.max_restarts:
                     gave_up = f"gave up after {failures - 1} restarts without progress"
                     raise JobFailed(report(str(error), gave_up)) from error
-                reason = str(error)
-            restart = f"restart {failures} of {self._options.max_restarts}"
+                reason, restart = str(error), f"restart {failures} of {self._options.max_restarts}"
             log.warning("%s", report(reason, f"going back to the last checkpoint ({restart})"))
             yield from self._stop_workers()
             self._monitor.restarting(reason)

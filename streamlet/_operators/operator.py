@@ -1,7 +1,7 @@
 """What every step has in common: its input, its outputs, its failures and its barriers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Final
@@ -16,8 +16,10 @@ from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Elem
 from streamlet._dataflow.messages import Assignment, Snapshot
 from streamlet._operators.failure_handling import Blame, FailureHandling
 from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, sleep, until
-from streamlet._store.manifest import KeyedState
-from streamlet._store.status import Counts
+from streamlet._state.memory import StateMemory
+from streamlet._store.checkpoints import file_name
+from streamlet._store.retrying import StoreCalls
+from streamlet._store.status import Counts, StateStatus
 
 MAX_LETTER_BYTES = 8 * 2**20
 """A step that holds this much in dead letters asks for a checkpoint."""
@@ -33,13 +35,20 @@ class Environment:
     options: Options
     assignment: Assignment
     handler: FailureHandler
+    calls: StoreCalls
+    memory: StateMemory
     sink_context: Callable[[str, Threads], SinkContext]
+
+    def file_name(self, checkpoint: int, step: str, index: int = 0) -> str:
+        """The name of one of the files that a step writes for a checkpoint on this worker."""
+        name = f"{step}-{self.assignment.worker}" + (f".{index}" if index else "")
+        return file_name(checkpoint, self.assignment.owner, f"{name}.state")
 
 
 class Operator:
     """One step on one worker. As it is, it passes everything on, which is all that `union` does.
 
-    The worker calls `restore` if the step has state, then `open`, runs `tasks` until the end, and
+    The worker calls `open`, which restores any state, runs `tasks` until the end, and
     calls `close`. A subclass overrides `_on_batch`, and `_on_watermark` and `_snapshot` if it holds
     anything back. They are called one at a time, in the order of the input.
     """
@@ -64,9 +73,6 @@ class Operator:
         self._host = env.host
         self._retrying = False
 
-    def restore(self, stored: KeyedState, parts: Sequence[tuple[int, memoryview]]) -> None:
-        """Load this worker's key groups."""
-
     def open(self) -> Task[None]:
         yield from ()
 
@@ -83,6 +89,9 @@ class Operator:
 
     def pending(self) -> int:
         return 0
+
+    def state_status(self) -> StateStatus | None:
+        return None
 
     def holdup(self) -> str | None:
         """Why this step is not moving, if that is its own doing."""

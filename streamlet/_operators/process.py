@@ -1,25 +1,32 @@
 """`process`: the user's function, with one key's state and timers."""
 
-from collections.abc import Iterator
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.steps import Function, ProcessStep
 from streamlet._api.times import BEFORE_TIME, Instant, to_datetime, to_micros
-from streamlet._dataflow.elements import Watermark
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
-from streamlet._plan.state_types import is_mutable, schema_of
-from streamlet._scheduler.tasks import Task
-from streamlet._state.state import ABSENT
+from streamlet._state.cache import ABSENT
+from streamlet._state.copies import detached
 
 
 class _Context:
     """The `Context` of one call. It only notes changes; the operator applies them."""
 
-    __slots__ = ("_cleared", "_operator", "_state", "_stored", "_time", "_timers", "key")
+    __slots__ = (
+        "_assigned",
+        "_cleared",
+        "_operator",
+        "_state",
+        "_stored",
+        "_time",
+        "_timers",
+        "key",
+    )
 
     def __init__(self, operator: "Process", key: Any, time: int, stored: Any) -> None:
         self.key = key
@@ -27,7 +34,7 @@ class _Context:
         self._time = time
         self._stored = stored
         self._state: Any = ABSENT
-        self._cleared = False
+        self._assigned = self._cleared = False
         self._timers: dict[int, bool] = {}
 
     @property
@@ -38,7 +45,7 @@ class _Context:
 
     @state.setter
     def state(self, value: Any) -> None:
-        self._state = value
+        self._state, self._assigned = value, True
 
     @property
     def timestamp(self) -> datetime:
@@ -60,6 +67,28 @@ class _Context:
 
     def clear(self) -> None:
         self._state = self._stored = ABSENT
+        self._assigned, self._cleared = False, True
+        self._timers.clear()
+
+
+class _MapContext(_Context):
+    """Its state is always the one open map, which notes its own changes."""
+
+    __slots__ = ()
+
+    @property
+    def state(self) -> Any:
+        return self._stored
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        if value is not self._stored:
+            entries = dict(value)
+            self._stored.clear()
+            self._stored.update(entries)
+
+    def clear(self) -> None:
+        self._stored.clear()
         self._cleared = True
         self._timers.clear()
 
@@ -68,10 +97,10 @@ class Process(KeyedOperator):
     """Gives each call a new `_Context`, and applies its changes only if the call returns."""
 
     def __init__(self, step: ProcessStep, env: Environment) -> None:
-        super().__init__(step, env, step.ttl_micros)
+        super().__init__(step, env)
         self._timer_function = step.on_timer
         self._ttl = step.ttl_micros
-        self._state_is_mutable = is_mutable(schema_of(step))
+        self._call = self._call_with_map if self._layout.is_map else self._call_with_value
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         # The watermark trails the records, so state may be past its ttl and not yet deleted.
@@ -81,56 +110,76 @@ class Process(KeyedOperator):
             and time > seen + self._ttl
         ):
             self.state.delete(key)
-        self._call(self._function, (value,), key, time)
+        self._call(self._function, (detached(value) if self._copies_records else value,), key, time)
         if self._ttl:
-            self.state.touch(key, time)
+            self.state.touch(key, max(time, self.watermark))
 
     def _on_timer(self, key: Any, time: int) -> None:
         assert self._timer_function
-        self.state.expire(min(time, self.watermark))
         self._call(self._timer_function, (), key, time)
         if self._ttl and self.state.last_seen(key) is None:
             self.state.touch(key, time)
 
-    def _on_watermark(self, watermark: Watermark) -> Task[None]:
-        yield from super()._on_watermark(watermark)
-        self.state.expire(self.watermark)
-
-    def _call(self, function: Function, arguments: tuple[Any, ...], key: Any, time: int) -> None:
+    def _call_with_value(
+        self, function: Function, record: tuple[Any, ...], key: Any, time: int
+    ) -> None:
         state = self.state
         context = _Context(self, key, time, state.get(key))
-        returned = function(*arguments, context)
-        outputs = () if returned is None else self._outputs(returned, context, arguments)
-        # Other steps may hold the input and the outputs too, and must not see the state change.
-        is_new = self._state_is_mutable and context._state is not context._stored
-        if is_new and any(context._state is shared for shared in (*arguments, *outputs)):
-            context._state = deepcopy(context._state)
-        if outputs:
-            self._collect(outputs, time)
+        returned = function(*record, context)
+        outputs = () if returned is None else self._outputs(returned, context, record)
+        value, is_new = context._state, context._state is not context._stored
+        if context._cleared or (value is None and self._initial is type(None)):
+            state.delete(key)
+        if value is ABSENT or (value is None and self._initial is type(None)):
+            pass
+        elif not is_new:
+            if self._layout.is_mutable:
+                state.put(key, value)
+        elif context._assigned or not self._is_fresh(value):
+            state.put(key, detached(value) if self._copies_new_state else value)
+        if outputs or context._timers or context._cleared:
+            self._finish(context, outputs)
 
-        if context._cleared:
-            state.delete(key)
-            for at in state.timers(key):
-                state.cancel_timer(key, at)
-        if context._state is None and self._initial is type(None):
-            state.delete(key)
-        elif context._state is not ABSENT:
-            state.put(key, context._state)
+    def _call_with_map(
+        self, function: Function, record: tuple[Any, ...], key: Any, time: int
+    ) -> None:
+        context = _MapContext(self, key, time, entries := self.state.open_map(key))
+        try:
+            returned = function(*record, context)
+            outputs = () if returned is None else self._outputs(returned, context, record)
+            self.state.save_map(key, entries)
+        finally:
+            entries.is_open = False
+        self._finish(context, outputs)
+
+    def _finish(self, context: _Context, outputs: Sequence[Any]) -> None:
+        state, key = self.state, context.key
+        self._collect(outputs, context._time)
+        for at in state.timers(key) if context._cleared else ():
+            state.cancel_timer(key, at)
         for at, wanted in context._timers.items():
             (state.set_timer if wanted else state.cancel_timer)(key, at)
 
-    def _outputs(self, returned: Any, context: _Context, inputs: tuple[Any, ...]) -> list[Any]:
+    def _is_fresh(self, value: Any) -> bool:
+        """State that was only looked at need not be stored, if it can be made again."""
+        with suppress(Exception):
+            return bool(value == self._initial())
+        return False
+
+    def _outputs(self, returned: Any, context: _Context, record: tuple[Any, ...]) -> list[Any]:
         if not isinstance(returned, list | Iterator):
             raise InvalidJob(
                 f"the function returned a {type(returned).__name__}: "
                 "yield each output, or return a list of them, or None"
             )
-        if not self._state_is_mutable:
+        if not (self._copies_records or self._copies_new_state):
             return list(returned)
+        if self._copies_records and context._state is ABSENT:
+            # A generator may yet put what it has yielded into the state.
+            return [detached(output) for output in returned]
         # An output may hold part of the state, which a later call would change under it.
+        safe = record[0] if record and self._copies_new_state else ABSENT
         return [
-            output
-            if context._state is ABSENT or (inputs and output is inputs[0])
-            else deepcopy(output)
+            output if context._state is ABSENT or output is safe else detached(output)
             for output in returned
         ]

@@ -20,6 +20,7 @@ from streamlet._dataflow.sizes import record_sizes
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.pending_limit import PendingLimit
 from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, result_of, until
+from streamlet._store.checkpoints import blob_of
 
 MAX_PENDING_BYTES = 32 * 2**20
 MAX_PART_BYTES = 4 * 2**20
@@ -119,7 +120,10 @@ class SinkOperator(Operator):
             "preparing", self._writer.prepare, barrier.number
         )
         self._is_prepared = True
-        return Snapshot(parts={self._env.assignment.worker: prepared})
+        if not prepared:
+            return Snapshot()
+        file = self._env.file_name(barrier.number, self.name)
+        return Snapshot(prepared=blob_of(file, prepared), unwritten={file: prepared})
 
     def _on_barrier(self, barrier: Barrier) -> Task[None]:
         yield from super()._on_barrier(barrier)

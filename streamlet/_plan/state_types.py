@@ -1,13 +1,15 @@
 """Which types can be state. msgspec encodes values that it cannot decode, so we check first."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Set
+from types import GenericAlias
+from typing import Any, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
 
 from streamlet._api.errors import InvalidJob, describe
-from streamlet._api.steps import KeyedStep
+from streamlet._api.map_state import MapState
+from streamlet._api.steps import KeyedStep, ProcessStep
 
 Schema = dict[str, str]
 """The kind of value at each path inside a type. A path that ends in a field's name is a field."""
@@ -18,37 +20,80 @@ _RECORDS = (
     inspect.TypedDictType,
     inspect.NamedTupleType,
 )
-_MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDict"}
+_MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDict", "Any"}
+
+
+MAP = "MapState"
+_MAP_KEYS = {"Int", "Float", "Str", "Bytes", "Date", "DateTime", "UUID", "Tuple", "VarTuple"}
+
+
+def map_types(step: KeyedStep) -> tuple[Any, ...] | None:
+    """`K` and `V`, if the step's state is a `MapState[K, V]`."""
+    is_map = (get_origin(step.state_type) or step.state_type) is MapState
+    return (get_args(step.state_type) or (Any, Any)) if is_map else None
 
 
 def schema_of(step: KeyedStep) -> Schema:
+    types = map_types(step)
+    stored: Any = GenericAlias(dict, types) if types else step.state_type
+    subject = f'the state of "{step.name}" ({step.where})'
     try:
-        msgspec.msgpack.Decoder(step.state_type)
+        msgspec.msgpack.Decoder(stored)
         schema: Schema = {}
-        for path, kind in _walk(inspect.type_info(step.state_type), "state", ()):
+        for path, kind in _walk(inspect.type_info(stored), "state", ()):
             schema[path] = f"{schema[path]}|{kind}" if path in schema else kind
     except (TypeError, NameError) as error:
         raise InvalidJob(
-            f'the state of "{step.name}" ({step.where}) could not be restored: {error}\n'
-            "  use built-in types with their contents spelled out, as in dict[str, int], "
-            "or a msgspec.Struct or dataclass of such fields"
+            f"{subject} could not be restored: {error}\n"
+            "  use built-in types, as in dict[str, int], or a msgspec.Struct or dataclass of them"
         ) from None
-    return schema
+    if types and not _MAP_KEYS.issuperset(map_key_schema(schema).values()):
+        raise InvalidJob(
+            f"{subject} needs keys that can be put in order: write MapState[K, V], where K is "
+            "int, float, str, bytes, date, datetime, UUID or a tuple of these"
+        )
+    return schema | {"state": MAP} if types else schema
+
+
+def map_key_schema(schema: Schema) -> Schema:
+    return {path: kind for path, kind in schema.items() if path.startswith("state[key]")}
+
+
+def has_kind(schema: Schema, kinds: Set[str]) -> bool:
+    return any(not kinds.isdisjoint(found.split("|")) for found in schema.values())
 
 
 def is_mutable(schema: Schema) -> bool:
-    return any(_MUTABLE.intersection(kinds.split("|")) for kinds in schema.values())
+    return has_kind(schema, _MUTABLE)
+
+
+def holds_mutables(schema: Schema) -> bool:
+    """Whether a state can have something inside it that can be changed in place."""
+    inside = {path: kind for path, kind in schema.items() if path != "state"}
+    return is_mutable(inside) or schema["state"] == "Any"
 
 
 def removed_fields(stored: Schema, current: Schema) -> list[str]:
     """Fields that decoding would skip in silence. It reports every other change itself."""
-    fields = [path for path in stored if path not in current and not path.endswith("]")]
-    dicts = [path for path in stored if "Dict" in stored[path].split("|")]
-    return fields + [f"{p}[]" for p in dicts if "Dict" not in current.get(p, "Dict").split("|")]
+    anys = tuple(f"{p}{then}" for p in current if current[p] == "Any" for then in ".[(")
+    fields = [
+        p for p in stored if p not in current and not p.endswith("]") and not p.startswith(anys)
+    ]
+    # A Struct loads from a dict, and ignores the entries that are not its fields.
+    dicts = [path for path in stored if has_kind({path: stored[path]}, {"Dict", "Any"})]
+    records = {"Struct", "FrozenStruct", "Dataclass", "TypedDict"}
+    return fields + [f"{p}[]" for p in dicts if has_kind({p: current.get(p, "")}, records)]
 
 
 def check_initial(step: KeyedStep) -> None:
     """A `defaultdict` where a `dict` is declared would work, until the first restore."""
+    if map_types(step):
+        if step.initial or not isinstance(step, ProcessStep):
+            raise InvalidJob(
+                f'"{step.name}" ({step.where}) has a MapState, which only process takes, '
+                "and with no initial=: use a dict"
+            )
+        return
     initial = initial_of(step)
     try:
         fresh = initial()
@@ -81,7 +126,7 @@ def initial_of(step: KeyedStep) -> Callable[[], Any]:
                 f"write initial=lambda: {step.initial!r}"
             )
         return step.initial
-    if "None" in schema_of(step)["state"].split("|"):
+    if {"None", "Any"}.intersection(schema_of(step)["state"].split("|")):
         return type(None)
     return step.state_type  # type: ignore[no-any-return]
 
@@ -94,11 +139,10 @@ def _walk(info: inspect.Type, path: str, inside: tuple[Any, ...]) -> Iterator[tu
         for member in info.types:
             yield from _walk(member, path, inside)
         return
-    if isinstance(info, inspect.AnyType):
-        raise TypeError(f"the type of {path} is not given")
     if isinstance(info, inspect.CustomType):
         raise TypeError(f"msgspec cannot decode {info.cls.__name__}, the type of {path}")
-    frozen = isinstance(info, inspect.StructType) and info.cls.__struct_config__.frozen
+    is_struct = isinstance(info, inspect.StructType)
+    frozen = is_struct and (get_origin(info.cls) or info.cls).__struct_config__.frozen  # type: ignore[attr-defined]
     yield path, "Frozen" * frozen + type(info).__name__.removesuffix("Type")
 
     parts: list[tuple[str, inspect.Type]] = []

@@ -3,7 +3,7 @@
 All of this is part of the checkpoint format. A key that changed group would lose its state.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime
 from typing import Any
 from uuid import UUID
@@ -25,7 +25,19 @@ def key_group(key: object) -> int:
 
 
 def owner_of(group: int, parallelism: int) -> int:
-    return group % parallelism
+    """Each worker owns one range, so that their files, put end to end, are in order."""
+    return group * parallelism // KEY_GROUPS
+
+
+def groups_of(worker: int, parallelism: int) -> range:
+    return range(
+        -(-worker * KEY_GROUPS // parallelism), -(-(worker + 1) * KEY_GROUPS // parallelism)
+    )
+
+
+def pack_each(keys: Collection[Any]) -> Iterator[bytes]:
+    plain = _ALWAYS_PLAIN.issuperset(map(type, keys))
+    return map(_encode, keys if plain else map(_packable, keys))
 
 
 def pack_keys(keys: Collection[Any]) -> bytes:
@@ -75,3 +87,4 @@ def _from_extension(code: int, data: memoryview) -> object:
 
 
 _decode = msgspec.msgpack.Decoder(list[Any], ext_hook=_from_extension).decode
+unpack_key = msgspec.msgpack.Decoder(ext_hook=_from_extension).decode

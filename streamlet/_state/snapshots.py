@@ -1,87 +1,57 @@
-"""Saves a step's `State` into a checkpoint, and restores it from one."""
+"""Saves a step's state into a checkpoint, and restores it from one. Both stream."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from itertools import count
 
-from streamlet._api.errors import JobFailed, printable, report
-from streamlet._api.steps import FoldStep, KeyedStep
 from streamlet._api.times import BEFORE_TIME
-from streamlet._api.windows import Session
-from streamlet._state.checkpoint_files import GroupCodec
-from streamlet._state.state import State
-from streamlet._store.manifest import KeyedState
-
-MAX_STATE_FILES = 16
-"""Groups are written again, though unchanged, rather than keep more files than this alive."""
+from streamlet._scheduler.tasks import Task
+from streamlet._state.cache import Cache
+from streamlet._state.checkpoint_files import Cursor, encode_file
+from streamlet._state.layout import Layout
+from streamlet._state.rows import gather
+from streamlet._store.manifest import KeyedState, Layer, StateFile
+from streamlet._store.retrying import StoreCalls
 
 
 class StateSnapshots:
-    """`restore` is called at most once, before any record, and `take` at each barrier."""
+    """`restore` is called once, before any record, and `take` at each barrier."""
 
-    def __init__(self, step: KeyedStep) -> None:
-        self._name = step.name
-        self._window = step.window if isinstance(step, FoldStep) else None
-        self._file_of: dict[int, object] = {}
-        stored: Any = step.state_type
-        if isinstance(self._window, Session):
-            stored = list[tuple[int, int, stored]]
-        elif self._window:
-            stored = dict[int, stored]
-        self.codec = GroupCodec(stored)
+    def __init__(self, layout: Layout, cache: Cache, calls: StoreCalls, file_bytes: int) -> None:
+        self._layout = layout
+        self._cache = cache
+        self._calls = calls
+        self._file_bytes = file_bytes
+        self._rewrites_all = False
 
-    def restore(
-        self, state: State, stored: KeyedState, parts: Iterable[tuple[int, memoryview]]
-    ) -> None:
+    def restore(self, stored: KeyedState, groups: range, *, migrate: bool) -> Task[None]:
+        self._rewrites_all = migrate or not stored.layers
         watermark = stored.watermark if stored.watermark > BEFORE_TIME else None
-        for number, data in parts:
-            try:
-                group = self.codec.decode(data)
-            except ValueError as error:
-                problem = printable(f'the state of "{self._name}" does not fit its type: {error}')
-                fix = f"undo the change, or to go on without it pass --drop-state {self._name}"
-                raise JobFailed(report(problem, fix)) from None
-            state.restore(
-                number, replace(group, values=self._by_namespace(group.values)), watermark
-            )
-            self._file_of[number] = stored.groups[number].file
+        take = partial(Cursor(self._calls.store, stored, groups).take, self._file_bytes)
+        while stored.schemas() and (rows := (yield from self._calls.call(take))).ids:
+            if migrate:
+                rows = self._layout.migrate(rows, stored)
+            self._cache.add(rows, changed=self._rewrites_all, watermark=watermark)
+            self._cache.release()
 
-    def take(self, state: State, checkpoint: int) -> dict[int, bytes]:
-        """The groups that have changed. One that is now empty has no bytes."""
-        if len(set(self._file_of.values())) >= MAX_STATE_FILES:
-            state.changed.update(self._file_of)
-        parts = {}
-        for number in sorted(state.changed):
-            group = replace(state.groups[number], values=self._by_key(state.groups[number].values))
-            try:
-                parts[number] = self.codec.encode(group) if group else b""
-            except ValueError as error:
-                problem = f'"{self._name}" holds state that would not load again: {error}'
-                fix = "make the value fit the type given as state=, or widen that type"
-                raise JobFailed(report(problem, fix)) from None
-            self._file_of[number] = checkpoint
-            if not group:
-                del self._file_of[number]
-        state.changed.clear()
-        return parts
+    def take(self, name_of: Callable[[int], str]) -> Task[tuple[Layer, bool, dict[str, bytes]]]:
+        """What has changed; whether that is all there is; and its last file, which is not written.
 
-    def _by_key(self, tables: dict[Any, Any]) -> dict[Any, Any]:
-        values: dict[Any, Any] = tables.get(None, {})
-        if isinstance(self._window, Session):
-            return {
-                key: [by_start[s] for s in sorted(by_start)] for key, by_start in values.items()
-            }
-        return _transposed(tables) if self._window else values
-
-    def _by_namespace(self, values: dict[Any, Any]) -> dict[Any, Any]:
-        if isinstance(self._window, Session):
-            return {None: {key: {s[0]: s for s in sessions} for key, sessions in values.items()}}
-        return _transposed(values) if self._window else {None: values}
-
-
-def _transposed(rows: dict[Any, dict[Any, Any]]) -> dict[Any, dict[Any, Any]]:
-    columns: dict[Any, dict[Any, Any]] = {}
-    for row, cells in rows.items():
-        for column, cell in cells.items():
-            columns.setdefault(column, {})[row] = cell
-    return columns
+        The step stands still meanwhile. It need not wait for the last file, often the only one.
+        """
+        is_whole = self._rewrites_all or self._cache.has_all_changed()
+        self._rewrites_all, self._cache.in_use = False, True
+        changes = self._cache.take_changes()
+        files: list[StateFile] = []
+        unwritten: dict[str, bytes] = {}
+        for index in count():
+            if not (rows := gather(changes, self._file_bytes)).ids:
+                break
+            for name in list(unwritten):
+                yield from self._calls.call(
+                    partial(self._calls.store.write, name, unwritten.pop(name))
+                )
+            file, unwritten[name_of(index)] = encode_file(name_of(index), rows, self._layout.schema)
+            files.append(file)
+        self._cache.in_use = False
+        return Layer(tuple(files), self._layout.schema), is_whole, unwritten

@@ -92,15 +92,8 @@ def read_file(store: Store, file: str) -> bytes:
     return data
 
 
-def write_blobs(store: Store, file: str, parts: Mapping[K, bytes]) -> dict[K, Blob]:
-    blobs = {}
-    offset = 0
-    for key, part in parts.items():
-        blobs[key] = Blob(file, offset, len(part), crc32(part))
-        offset += len(part)
-    if parts:
-        store.write(file, b"".join(parts.values()))
-    return blobs
+def blob_of(file: str, data: bytes) -> Blob:
+    return Blob(file, 0, len(data), crc32(data))
 
 
 def read_blobs(store: Store, blobs: Mapping[K, Blob]) -> Iterator[tuple[K, memoryview]]:
@@ -122,8 +115,10 @@ def verify(store: Store, manifest: Manifest) -> None:
         pass
 
 
-def sweep(store: Store, kept: Mapping[str, Manifest], newest: int) -> None:
-    """Delete what no kept checkpoint uses.
+def sweep(
+    store: Store, kept: Mapping[str, Manifest], newest: int, in_progress: tuple[str, ...]
+) -> None:
+    """Delete what no kept checkpoint uses, but for names that begin with one of `in_progress`.
 
     A successor only adds files numbered above `newest`, and only reuses those of a kept
     checkpoint, so this is safe even if the job has been taken over in the meantime.
@@ -131,5 +126,10 @@ def sweep(store: Store, kept: Mapping[str, Manifest], newest: int) -> None:
     used = {*kept, *(blob.file for manifest in kept.values() for blob in manifest.blobs())}
     for file in store.names("checkpoints"):
         number = number_of(file)
-        if number is not None and number <= newest and file not in used:
+        if (
+            number is not None
+            and number <= newest
+            and file not in used
+            and not file.startswith(in_progress)
+        ):
             store.delete(file)

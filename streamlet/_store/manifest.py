@@ -42,13 +42,43 @@ class SourceState(Struct, frozen=True, tag="source"):
     rewind_to: datetime | None = None
 
 
-class KeyedState(Struct, frozen=True, tag="keyed"):
+class StateFile(Struct, frozen=True, array_like=True):
+    blob: Blob
+    first_group: int
+    last_group: int
+    rows: int
+    deletions: int
+    """How many of the rows say that a key is gone."""
+
+
+class Layer(Struct, frozen=True):
+    """Rows in order, cut into files. One checkpoint wrote them, or a merge of several."""
+
+    files: tuple[StateFile, ...]
+    schema: dict[str, str]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.blob.size for file in self.files)
+
+
+class KeyedState(Struct, frozen=True, tag="keyed", omit_defaults=True):
     shape: str
     """`process`, or the window."""
-    schema: dict[str, str]
-    groups: dict[int, Blob] = {}
+    layers: tuple[Layer, ...] = ()
+    """Oldest first. A row replaces the same key's in earlier layers."""
     watermark: int = BEFORE_TIME
     fired_early: bool = False
+    groups: dict[int, Blob] = {}
+    """Format 1 had these and their `schema` in place of layers. The next checkpoint drops them."""
+    schema: dict[str, str] = {}
+
+    def schemas(self) -> list[dict[str, str]]:
+        return [self.schema] if self.groups else [layer.schema for layer in self.layers]
+
+    def blobs(self) -> Iterator[Blob]:
+        yield from self.groups.values()
+        yield from (file.blob for layer in self.layers for file in layer.files)
 
 
 class SinkState(Struct, frozen=True, tag="sink"):
@@ -71,12 +101,14 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """Every prepared transaction is known to be committed."""
     workers_ever: int = 0
     seeded_from: str | None = None
+    before_deploy: dict[str, StepState | None] = {}
+    """What a restore has added (None) or dropped since the last barrier, for a rollback to undo."""
 
     def blobs(self) -> Iterator[Blob]:
         yield from self.dead_letters
-        for state in self.steps.values():
+        for state in (*self.steps.values(), *self.before_deploy.values()):
             if isinstance(state, KeyedState):
-                yield from state.groups.values()
+                yield from state.blobs()
             elif isinstance(state, SinkState):
                 yield from state.prepared.values()
 

@@ -74,4 +74,4 @@ def _detached(manifest: Manifest, store: Store) -> Manifest:
             "submit it once more and stop it, then try again"
         )
     steps = {name: s for name, s in manifest.steps.items() if not isinstance(s, SinkState)}
-    return replace(manifest, steps=dict(steps), dead_letters=(), workers_ever=0)
+    return replace(manifest, steps=dict(steps), dead_letters=(), workers_ever=0, before_deploy={})

@@ -41,6 +41,17 @@ class Counts(Struct, kw_only=True):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
+class StateStatus(Struct):
+    """One step's keyed state. Every field adds up over workers."""
+
+    keys: int = 0
+    memory_bytes: int = 0
+    """An estimate, from a sample of keys."""
+    disk_bytes: int = 0
+    cache_misses: int = 0
+    """Look-ups that went to the disk, since the last start or restart."""
+
+
 class StepStatus(Struct, kw_only=True):
     name: str
     kind: str
@@ -53,6 +64,7 @@ class StepStatus(Struct, kw_only=True):
     busy: float = 0.0
     """The share of the last few seconds, on the worker where it is highest. So is `blocked`."""
     blocked: float = 0.0
+    state: StateStatus | None = None
 
 
 class SplitStatus(Struct, kw_only=True):
@@ -83,11 +95,15 @@ class CheckpointStatus(Struct):
     duration_s: float | None
     size_bytes: int
     """Of the state, transactions and dead letters that it wrote."""
+    pause_s: float | None = None
+    """The longest that one worker's keyed steps stood still for it."""
 
     @classmethod
-    def of(cls, manifest: Manifest, duration_s: float | None = None) -> Self:
+    def of(
+        cls, manifest: Manifest, duration_s: float | None = None, pause_s: float | None = None
+    ) -> Self:
         written = sum(b.size for b in manifest.blobs() if number_of(b.file) == manifest.number)
-        return cls(manifest.number, manifest.created_at, duration_s, written)
+        return cls(manifest.number, manifest.created_at, duration_s, written, pause_s)
 
 
 class Incident(Struct):

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamlet._api.failures import Cause
 from streamlet._api.formats import Format, Gzip, Json
-from streamlet._api.sinks import Receipt, Sink, SinkContext, Writer
+from streamlet._api.sinks import Receipt, Recovery, Sink, SinkContext, Writer
 from streamlet._api.sources import Chunk, Details, Listing, Record, Source, Split, SplitReader
 
 Inputs = Iterable[Any] | Mapping[str, Iterable[Any]]
@@ -91,13 +91,26 @@ class _Reader(SplitReader[int]):
 
 
 class KeptRecords(Sink[Any], Writer[Any]):
+    """Transactional, so that a restart to find a record that made unfit state repeats nothing."""
+
+    transactional = True
+
     def __init__(self, fault: Fault | None) -> None:
         self.records: list[Any] = []
+        self._committed = (0, 0)
+        """The newest checkpoint, and how many records it covers."""
         self._fault = fault
         self._attempts: dict[tuple[Receipt, int], int] = {}
 
     def open(self, context: SinkContext) -> Writer[Any]:
         return self
+
+    def commit(self, checkpoint: int) -> None:
+        if checkpoint > self._committed[0]:  # The first worker to commit, while the rest wait.
+            self._committed = checkpoint, len(self.records)
+
+    def recover(self, recovery: Recovery) -> None:
+        del self.records[self._committed[1] :]
 
     def write(self, records: Sequence[Any], receipt: Receipt) -> None:
         for index, record in enumerate(records):

@@ -14,20 +14,22 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from streamlet._api.errors import InvalidJob, JobFailed, describe
 from streamlet._api.stores import Store
 from streamlet._api.times import BEFORE_TIME, MICROS, to_datetime
-from streamlet._state.checkpoint_files import GroupCodec, KeyGroup
-from streamlet._state.keys import key_group
+from streamlet._plan.state_types import MAP
+from streamlet._state.checkpoint_files import read_rows
+from streamlet._state.extensions import with_extensions
+from streamlet._state.rows import entry_prefix, ids_of, is_entry, key_of, unpack_row
+from streamlet._state.subkeys import unpack_subkey
+from streamlet._state.values import decode_untyped
 from streamlet._store.checkpoints import (
     existing_head,
     kept_manifest,
     path_of,
-    read_blobs,
     read_head,
     read_manifest,
 )
 from streamlet._store.manifest import KeyedState, Manifest, SourceState, damaged
 
 MAX_KEY_READINGS = 10_000
-_decode_group = GroupCodec(Raw).decode
 
 
 class SourceContents(Struct):
@@ -73,7 +75,9 @@ def read_contents(
         except JobFailed:
             if file in read_head(store)[0].manifests:
                 raise  # Otherwise a running job cleared it away while it was being read.
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, ValueError, TypeError, IndexError) as error:
+            if isinstance(error, InvalidJob):
+                raise
             raise damaged(path_of(store, file), describe(error)) from None
 
 
@@ -91,12 +95,12 @@ def _contents(
         if isinstance(state, SourceState):
             contents.sources.append(_source(name, state))
         elif isinstance(state, KeyedState):
-            size_bytes = sum(blob.size for blob in state.groups.values())
+            size_bytes = sum(blob.size for blob in state.blobs())
             found = StateContents(name, state.shape, _time(state.watermark), size_bytes, [])
             if key is None:
                 found.entries, found.keys = _first_entries(store, state, limit)
             else:
-                found.entries = list(_look_up(store, state, key))
+                found.entries = list(_look_up(store, state, key, limit))
             contents.states.append(found)
     return contents
 
@@ -110,30 +114,30 @@ def _source(name: str, state: SourceState) -> SourceContents:
 
 
 def _first_entries(store: Store, state: KeyedState, limit: int) -> tuple[list[Entry], int]:
-    entries: list[Entry] = []
+    first: list[tuple[bytes, bytes]] = []
     count = 0
-    for _, data in read_blobs(store, state.groups):
-        group = _decode_group(data)
-        keys = group.values | group.timers
-        count += len(keys)
-        entries += [_entry(key, group, state.shape) for key in islice(keys, limit - len(entries))]
+    for rows in read_rows(store, state):
+        keys = rows.where([not is_entry(id) for id in rows.ids])
+        count += len(keys.ids)
+        first += zip(*keys.part(0, limit - len(first)), strict=True)
+    entries = [_entry(store, state, id, row, limit) for id, row in first]
     return sorted(entries, key=lambda entry: str(entry.key)), count
 
 
-def _look_up(store: Store, state: KeyedState, text: str) -> Iterator[Entry]:
+def _look_up(store: Store, state: KeyedState, text: str, limit: int) -> Iterator[Entry]:
     keys = _readings(text)
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         keys += _readings(msgspec.json.decode(text))
-    groups = {}
+    ids = []
     for key in keys:
         with suppress(TypeError, ValueError, OverflowError):  # That reading cannot be a key.
-            groups[key] = key_group(key)
-    wanted = {n: state.groups[n] for n in groups.values() if n in state.groups}
-    for _, data in read_blobs(store, wanted):
-        group = _decode_group(data)
-        for key in groups:
-            if key in group.values or key in group.timers:
-                yield _entry(key, group, state.shape)
+            ids += ids_of([key])
+    for group in dict.fromkeys(id[0] for id in ids):
+        for rows in read_rows(store, state, range(group, group + 1)):
+            for id, row in zip(
+                *rows.where(list(map(set(ids).__contains__, rows.ids))), strict=True
+            ):
+                yield _entry(store, state, id, row, limit)
 
 
 def _readings(value: Any) -> list[Any]:
@@ -148,17 +152,22 @@ def _readings(value: Any) -> list[Any]:
     return keys
 
 
-def _entry(key: Any, group: KeyGroup, shape: str) -> Entry:
-    stored = group.values.get(key)
-    if stored and shape.startswith("Session"):
-        windows = msgspec.msgpack.decode(stored, type=list[tuple[int, int, Raw]])
-    elif stored and (size := re.match(r"(?:Tumbling|Sliding)\(([0-9.]+)", shape)):
-        size_micros = round(float(size[1]) * MICROS)
-        by_end = msgspec.msgpack.decode(stored, type=dict[int, Raw])
+def _entry(store: Store, stored: KeyedState, id: bytes, row: bytes, limit: int) -> Entry:
+    key, shape = key_of(id), stored.shape
+    value, times, _ = unpack_row(row)
+    if value and shape.startswith("Session"):
+        windows = _parts(value, list[tuple[int, int, Raw]])
+    elif value and (size := re.match(r"(?:Tumbling|Sliding)\(([0-9.]+)", shape)):
+        size_micros, by_end = round(float(size[1]) * MICROS), _parts(value, dict[int, Raw])
         windows = [(end - size_micros, end, by_end[end]) for end in sorted(by_end)]
     else:
-        timers = map(to_datetime, sorted(group.timers.get(key, ())))
-        return Entry(_plain(key), _unpacked(stored) if stored else None, list(timers))
+        shown = _unpacked(value) if value else None
+        if any(schema.get("state") == MAP for schema in stored.schemas()):
+            shown = {
+                "size": shown or 0,
+                "first": list(islice(_map_entries(store, stored, key), limit)),
+            }
+        return Entry(_plain(key), shown, list(map(to_datetime, times)))
     state = [
         {"start": to_datetime(start), "end": to_datetime(end), "value": _unpacked(value)}
         for start, end, value in windows
@@ -166,9 +175,26 @@ def _entry(key: Any, group: KeyGroup, shape: str) -> Entry:
     return Entry(_plain(key), state, [])
 
 
-def _unpacked(packed: Raw) -> Any:
+def _parts(value: bytes, layout: Any) -> Any:
+    """A key's windows, with their values still packed."""
     try:
-        return _plain(msgspec.msgpack.decode(packed))
+        return msgspec.msgpack.decode(value, type=layout)
+    except msgspec.ValidationError:  # A session that holds an extension is one itself.
+        return [(start, end, with_extensions(part)) for start, end, part in decode_untyped(value)]
+
+
+def _map_entries(store: Store, state: KeyedState, key: Any) -> Iterator[list[Any]]:
+    prefix = entry_prefix(key)
+    for rows in read_rows(store, state, range(prefix[0], prefix[0] + 1), after=prefix):
+        for id, row in zip(*rows, strict=True):
+            if not id.startswith(prefix):
+                return
+            yield [_plain(unpack_subkey(id, len(prefix))[0]), _unpacked(row)]
+
+
+def _unpacked(packed: Raw | bytes) -> Any:
+    try:
+        return _plain(decode_untyped(packed))
     except (TypeError, msgspec.DecodeError):
         # A dict whose keys are Structs has no form without its type.
         return f"MessagePack {bytes(packed).hex()}"

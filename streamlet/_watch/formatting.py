@@ -82,6 +82,15 @@ def last_checkpoint(status: Status, now: datetime) -> str:
     return f"checkpoint {status.checkpoints[-1].number} was {ago(status.checkpoints[-1].at, now)}"
 
 
+def checkpoint_cost(status: Status) -> str:
+    measured = [checkpoint for checkpoint in status.checkpoints if checkpoint.pause_s is not None]
+    if not measured:
+        return "no checkpoint yet"
+    last = measured[-1]
+    written, pause = size(last.size_bytes), duration(last.pause_s)
+    return f"checkpoint {last.number} wrote {written}, in a pause of {pause}"
+
+
 def source_line(source: SourceStatus) -> str:
     splits = ", ".join(f"{count:,} {state}" for state, count in source.split_counts.items())
     watermark = f"; watermark {instant(source.watermark)}" if source.watermark else ""

@@ -23,6 +23,7 @@ _JOB = _Scope((), lambda s: [((), s)])
 _CHECKPOINT = _Scope((), lambda s: (((), checkpoint) for checkpoint in s.checkpoints[-1:]))
 _STEP = _Scope(("step",), lambda s: (((step.name,), step) for step in s.steps))
 _COUNTS = _Scope(("step",), lambda s: (((step.name,), step.counts) for step in s.steps))
+_STATE = _Scope(("step",), lambda s: (((step.name,), step.state) for step in s.steps if step.state))
 _SOURCE = _Scope(("source",), lambda s: (((source.name,), source) for source in s.sources))
 _SPLIT = _Scope(("source", "split"), lambda s: (((p.source, p.id), p) for p in s.splits))
 _ACTIVITY = _Scope(
@@ -48,6 +49,7 @@ _METRICS: list[tuple[str, _Scope, Callable[[Any], float | None], str]] = [
     ("checkpoint_age_seconds", _JOB, _checkpoint_age_s, "Since the last one, or the start."),
     ("checkpoint_duration_seconds", _CHECKPOINT, lambda c: c.duration_s, "Of the last one."),
     ("checkpoint_size_bytes", _CHECKPOINT, lambda c: c.size_bytes, "What the last one wrote."),
+    ("checkpoint_pause_seconds", _CHECKPOINT, lambda c: c.pause_s, "How long it held keyed steps."),
     ("records_in_total", _COUNTS, lambda c: c.records_in, "Records taken in."),
     ("records_out_total", _COUNTS, lambda c: c.records_out, "Records emitted or delivered."),
     ("retries_total", _COUNTS, lambda c: c.retries, "Retry decisions."),
@@ -57,6 +59,10 @@ _METRICS: list[tuple[str, _Scope, Callable[[Any], float | None], str]] = [
     ("busy_seconds_total", _COUNTS, lambda c: c.busy_s, "Time on a worker's thread."),
     ("blocked_seconds_total", _COUNTS, lambda c: c.blocked_s, "Time under backpressure."),
     ("pending_records", _STEP, lambda step: step.pending, "Records sent and not yet settled."),
+    ("state_keys", _STATE, lambda state: state.keys, "Keys with state or timers."),
+    ("state_memory_bytes", _STATE, lambda state: state.memory_bytes, "In memory, estimated."),
+    ("state_disk_bytes", _STATE, lambda state: state.disk_bytes, "Under --state-dir."),
+    ("state_cache_misses_total", _STATE, lambda state: state.cache_misses, "Look-ups on disk."),
     ("lag_seconds", _SOURCE, lambda source: source.lag_s, "Of the split furthest behind."),
     (
         "watermark_timestamp_seconds",

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from streamlet._api.errors import printable
-from streamlet._store.status import SourceStatus, SplitStatus, Status, StepStatus
+from streamlet._store.status import SourceStatus, SplitStatus, StateStatus, Status, StepStatus
 from streamlet._watch import formatting
 
 SHOWN_INCIDENTS = 5
@@ -72,7 +72,10 @@ def steps(status: Status) -> Table:
 
 
 def details(status: Status, now: datetime) -> Iterator[RenderableType]:
-    """Each split, and the recent failures."""
+    """Each step's state, each split, and the recent failures."""
+    if states := [_state_row(step.name, step.state) for step in status.steps if step.state]:
+        yield Text.assemble(("\nstate: ", "bold"), formatting.checkpoint_cost(status))
+        yield _table("<step keys in_memory on_disk cache_misses", states, always=5)
     for source in status.sources:
         yield Text.assemble((f'\nsource "{source.name}": ', "bold"), formatting.source_line(source))
         if rows := [_split_row(s, source) for s in status.splits if s.source == source.name]:
@@ -120,6 +123,11 @@ def _step_row(step: StepStatus) -> list[Cell]:
         f"{step.pending:,}" if step.pending else "",
         *(Text(f"{count:,}" if count else "", "yellow") for count in troubles),
     ]
+
+
+def _state_row(step: str, state: StateStatus) -> list[Cell]:
+    sizes = map(formatting.size, (state.memory_bytes, state.disk_bytes))
+    return [step, f"{state.keys:,}", *sizes, f"{state.cache_misses:,}"]
 
 
 def _split_row(split: SplitStatus, source: SourceStatus) -> list[Cell]:

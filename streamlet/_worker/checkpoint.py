@@ -9,7 +9,7 @@ from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import COORDINATOR, Ack, Committed, Snapshot
 from streamlet._operators.operator import Operator
 from streamlet._scheduler.tasks import Task, gather, until
-from streamlet._store.checkpoints import file_name, write_blobs
+from streamlet._store.checkpoints import blob_of, file_name
 from streamlet._store.retrying import StoreCalls
 
 
@@ -66,13 +66,13 @@ class WorkerCheckpoint:
     def _write(self, snapshots: dict[str, Snapshot]) -> Ack:
         """Runs on an I/O thread."""
         store, worker = self._store.store, self._mailbox.address
-        file = partial(file_name, self._number, self._mailbox.owner)
-        steps = {}
-        for name, taken in snapshots.items():
-            parts = {key: part for key, part in taken.parts.items() if part}
-            blobs = write_blobs(store, file(f"{name}-{worker}.state"), parts)
-            changes = {key: blobs.get(key) for key in taken.parts}
-            steps[name] = replace(taken, parts={}, letters=[], blobs=changes)
-        letters = b"".join(letter for taken in snapshots.values() for letter in taken.letters)
-        parts = {0: letters} if letters else {}
-        return Ack(steps, write_blobs(store, file(f"dead-letters-{worker}.jsonl"), parts).get(0))
+        for taken in snapshots.values():
+            for file, data in taken.unwritten.items():
+                store.write(file, data)
+        file = file_name(self._number, self._mailbox.owner, f"dead-letters-{worker}.jsonl")
+        if letters := b"".join(letter for taken in snapshots.values() for letter in taken.letters):
+            store.write(file, letters)
+        steps = {
+            name: replace(taken, unwritten={}, letters=[]) for name, taken in snapshots.items()
+        }
+        return Ack(steps, blob_of(file, letters) if letters else None)

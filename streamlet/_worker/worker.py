@@ -21,7 +21,7 @@ from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.sink import SinkOperator, sink_context
 from streamlet._plan.plan import Plan
 from streamlet._scheduler.tasks import WHEN_WOKEN, Abandoned, Host, Task, gather, race, sleep, until
-from streamlet._store.checkpoints import read_blobs
+from streamlet._state.memory import StateMemory
 from streamlet._store.retrying import StoreCalls
 from streamlet._worker.checkpoint import Phase, WorkerCheckpoint
 from streamlet._worker.reports import moves_of, report_of
@@ -52,7 +52,8 @@ class Worker:
         handler = plan.on_failure or FailurePolicy(BAD_RECORD_DECISIONS[options.on_bad_record])
         identity = (plan.name, assignment.job_id, assignment.owner, assignment.worker)
         context = partial(sink_context, identity, options, host)
-        env = Environment(host, options, assignment, handler, context)
+        memory = StateMemory(options.state_memory_bytes, options.state_dir, len(assignment.keyed))
+        env = Environment(host, options, assignment, handler, self._store, memory, context)
         self._wiring = Wiring(plan, env, self.mailbox)
         self._operators = list(self._wiring.operators.values())
         self._checkpoint = self._new_checkpoint(assignment.checkpoint)
@@ -66,7 +67,7 @@ class Worker:
             failure = as_job_failure(error, f"worker {self._assignment.worker} failed")
             with suppress(Exception):
                 self._send_report()
-            self._tell(messages.Failed(str(failure), type(failure)))
+            self._tell(messages.Failed(str(failure), type(failure), getattr(failure, "step", "")))
         closing = gather(*(_quietly(operator.close()) for operator in self._operators))
         yield from race(closing, sleep(self._host, CLOSE_TIMEOUT_S))
 
@@ -108,19 +109,12 @@ class Worker:
                 "a worker built different steps from the job file than the coordinator did: "
                 "build the same job at every import, and submit it again after an edit"
             )
-        yield from gather(*(self._as_step(op, self._start(op)) for op in self._operators))
+        yield from gather(*(self._as_step(op, op.open()) for op in self._operators))
         self._tell(messages.Ready())
         # In the plan's order, so that one turn takes a batch from its source to its sinks.
         steps = [self._as_step(op, task) for op in self._operators for task in op.tasks()]
         own = (self._tell_moves(), self._ask_for_checkpoints(), self._run_checkpoints())
         yield from gather(*steps, *own)
-
-    def _start(self, operator: Operator) -> Task[None]:
-        if state := self._assignment.keyed.get(operator.name):
-            store = self._store.store
-            parts = yield from self._store.call(lambda: list(read_blobs(store, state.groups)))
-            operator.restore(state, parts)
-        yield from operator.open()
 
     def _as_step(self, operator: Operator, task: Task[None]) -> Task[None]:
         """Charge a task's time, and its errors, to its step."""

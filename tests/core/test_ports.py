@@ -4,8 +4,6 @@ from streamlet import Job, Stream
 from streamlet._api.steps import Routing
 from streamlet._dataflow.channels import Channel, Gate
 from streamlet._dataflow.elements import Barrier, Batch
-from streamlet._state.keys import key_group
-from streamlet._state.state import ABSENT, State
 from streamlet.testing import run
 from tests.support.connectors import unused_sink, unused_source
 
@@ -29,15 +27,3 @@ def test_a_gate_says_which_input_each_batch_came_by_and_aligns_them():
     assert (gate.take().values, gate.port, gate.take()) == (["right"], 1, None)
     right.send(Barrier(1))
     assert (gate.take(), gate.take().values, gate.port) == (Barrier(1), ["left"], 0)
-
-
-def test_state_keeps_namespaces_apart_and_scans_subkeys_in_order():
-    state = State()
-    state.load(["k"], [key_group("k")])
-    state.put("k", None)
-    for subkey in (3, 1, 2):
-        state.put("k", str(subkey), "left", subkey)
-    state.delete("k", "left", 2)
-    assert state.scan("k", "left") == [(1, "1"), (3, "3")]
-    assert (state.get("k"), state.get("k", "left", 3)) == (None, "3")
-    assert state.get("k", "left", 2) is state.get("k", "right") is ABSENT

@@ -196,9 +196,6 @@ INVALID = {
     "needs Tumbling": lambda job: timed(job).window(60),
     "more than zero": lambda job: Tumbling(0),
     "would leave gaps": lambda job: Sliding(1, every=2),
-    r"type of state\[\] is not given": lambda job: (
-        keyed(job).process(nothing, state=list, id="s").discard()
-    ),
     "cannot decode Counter": lambda job: (
         keyed(job).process(nothing, state=Counter[str], id="s").discard()
     ),

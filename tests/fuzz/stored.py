@@ -1,14 +1,19 @@
 """What a checkpoint directory holds, and durations."""
 
 import contextlib
+import struct
 from pathlib import Path
 
 import msgspec
 
 from streamlet import InvalidJob, JobFailed
 from streamlet._api.times import MAX_DURATION_S, format_duration, seconds
-from streamlet._state.checkpoint_files import GroupCodec
+from streamlet._state.checkpoint_files import decode_file, encode_file
+from streamlet._state.format_1 import rows_of_group
 from streamlet._state.keys import key_group, pack_keys, unpack_keys
+from streamlet._state.rows import unpack_row
+from streamlet._state.subkeys import pack_subkey, unpack_subkey
+from streamlet._state.values import Misfit, ValueCodec
 from streamlet._store.checkpoints import read_blobs, read_head, read_manifest
 from streamlet._store.dead_letters import letter_files, read_letters
 from streamlet._store.savepoints import read_savepoint, write_savepoint
@@ -19,7 +24,9 @@ from tests.formats.sealing import sealed
 
 FOLDER = Path(__file__).parents[1] / "formats/v1/checkpoints"
 FILES = {str(f.relative_to(FOLDER)): f.read_bytes() for f in FOLDER.rglob("*") if f.is_file()}
-CODECS = [GroupCodec(kind) for kind in (Tally, dict[int, int], list[tuple[int, int, int]])]
+KINDS = (Tally, dict[int, int], list[tuple[int, int, int]])
+CODECS = [ValueCodec(kind, equality_suffices=True) for kind in KINDS]
+UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 
 def directory(changes=None):
@@ -65,14 +72,29 @@ def manifest_body(body):
 
 
 def state(data):
-    for codec in CODECS:
-        try:
-            group = codec.decode(data)
-        except ValueError:
-            continue
-        with contextlib.suppress(ValueError):  # It loaded as a key of a kind that no job can make.
-            saved = codec.encode(group)
-            assert codec.decode(saved) == group
+    """A key group of format 1."""
+    with contextlib.suppress(*UNREADABLE):
+        _load(rows_of_group(data))
+
+
+def state_file(data):
+    with contextlib.suppress(*UNREADABLE):
+        for rows in decode_file(data):
+            _load(rows)
+
+
+def _load(rows):
+    for row in filter(None, rows.data):
+        for codec in CODECS:
+            with contextlib.suppress(Misfit):
+                saved = codec.encode(codec.decode(unpack_row(row)[0]))
+                assert codec.encode(codec.decode(saved)) == saved
+
+
+def subkey(data):
+    with contextlib.suppress(*UNREADABLE, IndexError, struct.error):
+        packed = pack_subkey(key := unpack_subkey(data)[0])
+        assert unpack_subkey(packed) == (key, len(packed))
 
 
 def keys(data):
@@ -113,6 +135,8 @@ SAMPLES = {
     manifest: [FILES[MANIFEST]],
     manifest_body: [body_of(MANIFEST)],
     state: list(_key_groups()),
+    state_file: [encode_file("", rows_of_group(data), {})[1] for data in _key_groups()],
+    subkey: [pack_subkey(key) for key in (-(2**70), 1.5, ("a\0", b"", (KEYS["date"],)))],
     keys: [pack_keys([key]) for key in KEYS.values()],
     dead_letters: FILES[LETTERS].splitlines(),
     duration: [b"250ms", b" 1.5 h", b".5", b"36500d"],

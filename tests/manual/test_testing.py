@@ -46,7 +46,9 @@ def test_a_restart_really_goes_through_a_checkpoint():
     seen = []
     job = Job("j")
     stream = job.source(unused_source(), id="in").key_by(lambda _: None)
-    stream.process(lambda _, ctx: seen.append(ctx.state), state=list[int], id="p").discard()
+    stream.process(
+        lambda n, ctx: seen.append(ctx.state) or ctx.state.append(n), state=list[int], id="p"
+    ).discard()
     run(job, {"in": [1, 2, 3]}, restart_after=2)
     assert seen[0] is seen[1] and seen[1] is not seen[2]
 

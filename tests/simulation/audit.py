@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.steps import KeyedStep
-from streamlet._state.snapshots import StateSnapshots
+from streamlet._state.checkpoint_files import read_rows
+from streamlet._state.layout import Layout
+from streamlet._state.rows import is_entry
 from streamlet._store.checkpoints import read_blobs, read_head, read_manifest, verify
 from streamlet._store.dead_letters import letter_files, read_letters
 from tests.simulation.streams import MAX_DELAY_S, SECOND, decode
@@ -22,7 +24,7 @@ class Audit:
         self._plan = plan
         self._disk = disk
         self._on_caught_up = on_caught_up
-        self._codecs = {step.name: StateSnapshots(step).codec for step in plan.of(KeyedStep)}
+        self._layouts = {step.name: Layout(step) for step in plan.of(KeyedStep)}
         self._files_of = {}
         self._newest = None
         self._uncommitted = set()
@@ -76,7 +78,7 @@ class Audit:
         previous = self._newest
         if manifest.number != (previous.number + 1 if previous else 0):
             raise Violation(f"checkpoint {manifest.number} does not follow the one before")
-        for name in (*self._model.histories, *self._codecs) if previous else ():
+        for name in (*self._model.histories, *self._layouts) if previous else ():
             if manifest.steps[name].watermark < previous.steps[name].watermark:
                 raise Violation(f'the watermark of "{name}" went back')
 
@@ -96,9 +98,12 @@ class Audit:
                 may_repeat=not sink.transactional and self._world.may_duplicate,
             )
         for name in self._model.tallies:
-            parts = read_blobs(self._disk, manifest.steps[name].groups)
-            groups = (self._codecs[name].decode(data) for _, data in parts)
-            found = [event for g in groups for events in g.values.values() for event in events]
+            rows = (
+                row
+                for rows in read_rows(self._disk, manifest.steps[name])
+                for row in zip(*rows, strict=True)
+            )
+            found = [event for id, row in rows for event in self._events_in(name, id, row)]
             _compare(f'the state of "{name}"', found, accepted[name], is_due)
             _check_order(f'"{name}"', found)
 
@@ -113,6 +118,13 @@ class Audit:
         for name, found in letters.items():
             if found or (kept and given_up[name]):
                 _compare(f'the dead letters of "{name}"', found, given_up[name] * kept, is_due)
+
+    def _events_in(self, step, id, row):
+        """A MapState has a row for each event, and one that counts them."""
+        layout = self._layouts[step]
+        if layout.is_map:
+            return [layout.values.decode(row)] if is_entry(id) else []
+        return layout.values.decode(row)
 
     def _reference(self):
         """What each step takes in over the whole job, and what it gives up on."""
@@ -158,7 +170,7 @@ class Audit:
             return False
         # A drain fires every window, and so would hide a watermark that is stuck.
         due = min(map(self._least_watermark, histories)) if self._model.timed else 0
-        return not due or all(manifest.steps[name].watermark >= due for name in self._codecs)
+        return not due or all(manifest.steps[name].watermark >= due for name in self._layouts)
 
     def _least_watermark(self, history):
         good = set(self._reference()[0][history.name])

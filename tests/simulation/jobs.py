@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from streamlet import Job, Session, Sliding, Tumbling
+from streamlet import Job, MapState, Session, Sliding, Tumbling
 from streamlet._api.times import to_micros
 from tests.simulation.failures import Failures, dice
 from tests.simulation.sinks import CallbackSink, DatabaseSink, SlowSink
@@ -170,14 +170,19 @@ class RandomJob:
         """Keeps every record in its key's state, where the audit reads them."""
         name, keys = self._name("tally"), self._random.choice([2, 100])
 
+        state = self._random.choice([list_of_events := list[Event], MapState[int, Event]])
+
         def keep(event, ctx):
             self._check_time(self.failures.guard(name, event), ctx)
-            ctx.state.append(event)
+            if state is list_of_events:
+                ctx.state.append(event)
+            else:
+                ctx.state[len(ctx.state)] = event
             return [event]
 
         self.tallies.append(name)
         keyed = node.stream.key_by(lambda event: event.key % keys)
-        return self._add(name, (node,), keyed.process(keep, state=list[Event], id=name))
+        return self._add(name, (node,), keyed.process(keep, state=state, id=name))
 
     def _timers(self, node):
         """Holds each record until a timer fires."""

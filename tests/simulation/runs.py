@@ -26,6 +26,8 @@ class Run:
             checkpoint_interval_s=choice([0.05, 0.3, 0.3, 1.0]),
             checkpoint_timeout_s=world.timeout_s,
             stop_timeout_s=choice([0.5, 25]),
+            state_memory_bytes=choice([0, 0, 0, 3000, 2**30]),
+            state_file_bytes=choice([100, 2**22]),
             max_restarts=choice([0, 1, 10, 10, 10]),
         )
         world.note(

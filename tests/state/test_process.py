@@ -73,7 +73,7 @@ def test_state_that_would_not_load_fails_the_job(value, problem):
         ctx.state = value
 
     with pytest.raises(
-        JobFailed, match=rf'(?s)"p" holds state that would not load.*{problem}.*state='
+        JobFailed, match=rf"\"p\" failed on a record: .*key 'k' would not load.*{problem}"
     ):
         processed([1], assign, state=int)
 

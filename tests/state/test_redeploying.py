@@ -74,37 +74,6 @@ def test_drop_state_leaves_a_sound_restore_alone():
     assert count_once_more(drop_state=["n", "in"]) == 2
 
 
-def test_a_checkpoint_writes_only_the_groups_that_changed_and_old_ones_are_cleaned_up():
-    def remember(value, ctx):
-        ctx.state += 1
-        yield ctx.state
-
-    job, log, sink = Job("j"), Log("in").append(range(5000)), Scripted(lambda *_: None)
-    job.source(log, id="in").key_by(int).process(remember, state=int, id="n").filter(
-        lambda n: n > 1
-    ).sink(sink, id="out")
-    job.run()
-    log.append([0])
-    job.run()
-    files = [blob[0] for blob in newest_checkpoint(DIRECTORY)["steps"]["n"]["groups"].values()]
-    assert len(files) == 256 and files.count(max(files)) == 1
-    for key in range(1, 40):
-        log.append([key])
-        job.run()
-    assert sink.delivered == [2] * 40
-    assert len(list(Path(DIRECTORY).rglob("manifest.json"))) == 3
-    assert len(list(Path(DIRECTORY).rglob("*.state"))) <= 19
-    assert len(list(Path(DIRECTORY, "runs").iterdir())) == 1
-
-
-def test_state_that_has_outlived_its_ttl_leaves_the_checkpoint():
-    job = Job("j")
-    stream = job.source(Log("in").append([*range(50), 1000]), id="in", event_time=float)
-    stream.key_by(int).process(lambda _, ctx: [ctx.state], state=int, id="n", ttl=10).discard()
-    job.run()
-    assert len(newest_checkpoint(DIRECTORY)["steps"]["n"]["groups"]) == 1
-
-
 def test_a_window_that_fired_early_or_changed_is_refused():
     def run(size, values, **options):
         job = Job("j")

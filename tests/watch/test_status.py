@@ -79,7 +79,7 @@ def test_the_json_keeps_its_field_names(streamlet, log):
         "checkpoints incidents"
     )
     assert names(status["steps"][0]) == (
-        "name kind inputs chain counts pending in_per_s out_per_s busy blocked"
+        "name kind inputs chain counts pending in_per_s out_per_s busy blocked state"
     )
     assert names(status["steps"][0]["counts"]) == (
         "records_in records_out retries dropped dead_letters late busy_s blocked_s"
@@ -88,7 +88,7 @@ def test_the_json_keeps_its_field_names(streamlet, log):
     assert names(status["splits"][0]) == (
         "source id worker state records lag_s progress watermark error"
     )
-    assert names(status["checkpoints"][0]) == "number at duration_s size_bytes"
+    assert names(status["checkpoints"][0]) == "number at duration_s size_bytes pause_s"
     assert names(status["incidents"][0]) == "at step outcome message"
 
 

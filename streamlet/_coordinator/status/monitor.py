@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.splits import Splits
@@ -20,6 +20,7 @@ from streamlet._store.status import (
     Phase,
     SourceStatus,
     SplitStatus,
+    StateStatus,
     Status,
     StepStatus,
 )
@@ -87,8 +88,10 @@ class Monitor:
                 self._next_read_failure_at = now + READ_FAILURE_EVERY_S
                 self._incidents.append(Incident(self._now(), split.source, "retry", split.error))
 
-    def checkpointed(self, manifest: Manifest, duration_s: float) -> None:
-        self._checkpoints.append(CheckpointStatus.of(manifest, round(duration_s, 4)))
+    def checkpointed(self, manifest: Manifest, duration_s: float, pause_s: float) -> None:
+        self._checkpoints.append(
+            CheckpointStatus.of(manifest, round(duration_s, 4), round(pause_s, 4))
+        )
 
     def holdups(self) -> list[str]:
         """What has stopped moving, and so may keep a checkpoint from completing."""
@@ -143,6 +146,7 @@ class Monitor:
                 chain=chain_of[step],
                 counts=self._counts(step.name),
                 pending=sum(report.pending[step.name] for report in self._reports.values()),
+                state=self._state(step.name),
             )
             for step in self._submit.plan.steps
         ]
@@ -167,6 +171,10 @@ class Monitor:
         peers = self._submit.plan.peers_of(source.step) | {name}
         newest = max(s.splits.newest_time for s in self._sources if s.splits.step.name in peers)
         return time_holdup(source, splits, newest, now - self._time_since[name][1], is_slow)
+
+    def _state(self, step: str) -> StateStatus | None:
+        shares = [astuple(r.states[step]) for r in self._reports.values() if step in r.states]
+        return StateStatus(*map(sum, zip(*shares, strict=True))) if shares else None
 
     def _counts(self, step: str) -> Counts:
         total = Counts()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamlet._operators.windows.fold import Fold
-from streamlet._state.state import ABSENT
+from streamlet._state.cache import ABSENT
 
 
 class FixedWindows(Fold):
@@ -14,15 +14,12 @@ class FixedWindows(Fold):
         end = time - time % every + size
         # Nearly every record of a tumbling job finds its one window open.
         if every == size and (held := state.get(key, end)) is not ABSENT:
-            state.put(key, self._function(held, value), end)
+            state.put(key, self._fold(held, value), end)
             return
 
         ends = range(end, time, -every)
         before = {end: state.get(key, end) for end in ends if end > self.watermark}
-        after = {
-            end: self._function(self._initial() if held is ABSENT else held, value)
-            for end, held in before.items()
-        }
+        after = {end: self._fold(held, value) for end, held in before.items()}
         if len(after) < len(ends):
             self._late.append((time, value))
         for end, folded in after.items():

@@ -11,6 +11,8 @@ from streamlet._dataflow.elements import Batch
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
 from streamlet._scheduler.tasks import Task
+from streamlet._state.cache import ABSENT
+from streamlet._state.copies import detached
 
 _bound = lru_cache(maxsize=64)(to_datetime)
 
@@ -45,6 +47,12 @@ class Fold(KeyedOperator):
             )
             failure = Failure(record=value, error=error, cause=Cause.RECORD, step=self.name)
             self.failures.dead_letter(failure)
+
+    def _fold(self, held: Any, value: Any) -> Any:
+        """Add a record to one window's state, which is `ABSENT` for a new window."""
+        before = self._initial() if held is ABSENT else held
+        after = self._function(before, detached(value) if self._copies_records else value)
+        return detached(after) if self._copies_new_state and after is not held else after
 
     def _close(self, key: Any, start: int, end: int, value: Any) -> None:
         self._collect([WindowResult(key, _bound(start), _bound(end), value)], end - 1)

@@ -1,0 +1,79 @@
+"""MessagePack extensions, for what its own types would change: offsets, zones, huge integers.
+
+They also keep a value's type where the state says `Any`. The codes are part of the stored format.
+"""
+
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec.msgpack import Ext
+
+
+def _time_parts(value: datetime | time) -> tuple[str, str | None, int]:
+    return (
+        value.isoformat(),
+        value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None,
+        value.fold,
+    )
+
+
+def _time_from(kind: Any) -> Callable[[Any], Any]:
+    def load(parts: Any) -> Any:
+        text, zone, fold = parts
+        value = kind.fromisoformat(text).replace(fold=fold)
+        return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
+
+    return load
+
+
+_KINDS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
+    (tuple, list, tuple),
+    (int, hex, lambda text: int(text, 16)),
+    (datetime, _time_parts, _time_from(datetime)),
+    (time, _time_parts, _time_from(time)),
+    (date, date.isoformat, date.fromisoformat),
+    (timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda parts: timedelta(*parts)),
+    (Decimal, str, Decimal),
+    (UUID, str, UUID),
+]
+"""A kind's place is its code. Each has a function to plainer data, and one back."""
+EXTENDED = (bytes, bytearray, datetime, time, date, timedelta, Decimal, UUID)
+
+
+class _Extension:
+    """Unlike an `Ext`, it can be a dict's key."""
+
+    def __init__(self, code: int, content: Any) -> None:
+        self.ext = Ext(code, with_extensions(content))
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=lambda extension: extension.ext).encode
+
+
+def with_extensions(builtins: Any) -> bytes:
+    return _encode(_replaced(builtins))
+
+
+def _replaced(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_replaced(key): _replaced(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_replaced, value))
+    if not (isinstance(value, int) and -(2**63) <= value < 2**64):
+        for code, (kind, to_plain, _) in enumerate(_KINDS):
+            if isinstance(value, kind):
+                plain = to_plain(value)
+                return _Extension(code, list(plain) if isinstance(plain, tuple) else plain)
+    return value
+
+
+def from_extension(code: int, data: memoryview) -> Any:
+    try:
+        return _KINDS[code][2](msgspec.msgpack.decode(data, ext_hook=from_extension))
+    except (LookupError, ArithmeticError, AttributeError, OSError) as error:
+        raise ValueError(f"an extension of kind {code} cannot be read: {error}") from None

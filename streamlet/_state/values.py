@@ -1,0 +1,134 @@
+"""Values as MessagePack. Each is loaded again as it is saved, to see that it comes back equal."""
+
+import numbers
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from streamlet._api.errors import message_of
+from streamlet._api.failures import is_out_of_memory
+from streamlet._state.extensions import EXTENDED, from_extension, with_extensions
+
+
+class Misfit(ValueError):
+    """A value would not come back as it is, or stored bytes are not of the type."""
+
+
+def _plain_number(value: Any) -> Any:
+    if isinstance(value, numbers.Real):  # Such as numpy's.
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise TypeError(f"a {type(value).__name__} is unsupported")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain_number).encode
+decode_untyped = msgspec.msgpack.Decoder(ext_hook=from_extension).decode
+
+
+class ValueCodec:
+    """Most values take msgspec's own encoding. The few that it would change take `extensions`."""
+
+    def __init__(self, value_type: Any, *, equality_suffices: bool) -> None:
+        """Equality does not suffice for times, which are equal in any zone."""
+        self._type = value_type
+        self._decode = msgspec.msgpack.Decoder(value_type, ext_hook=from_extension).decode
+        self._equality_suffices = equality_suffices
+
+    def encode_all(self, values: list[Any]) -> list[bytes] | None:
+        """The quick way. None says that some value needs `encode`."""
+        with suppress(Exception):
+            data = list(map(_encode, values))
+            loaded = list(map(self._decode, data))
+            if loaded == values and (self._equality_suffices or repr(loaded) == repr(values)):
+                return data
+        return None
+
+    def encode(self, value: Any) -> bytes:
+        if quick := self.encode_all([value]):
+            return quick[0]
+        problem = ""
+        for encode in (_encode_extended, _encode):
+            try:
+                if not (difference := _difference(value, self.decode(data := encode(value)))):
+                    return data
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                difference = message_of(error)
+            problem = problem or difference
+        raise Misfit(problem)
+
+    def decode_all(self, data: Sequence[bytes]) -> list[Any]:
+        try:
+            return list(map(self._decode, data))
+        except msgspec.MsgspecError:
+            return list(map(self.decode, data))
+
+    def decode(self, data: bytes) -> Any:
+        try:
+            with suppress(msgspec.ValidationError):  # A typed decoder refuses extensions.
+                return self._decode(data)
+            return msgspec.convert(
+                decode_untyped(data), self._type, builtin_types=(bytes, bytearray)
+            )
+        except (
+            msgspec.MsgspecError,
+            ValueError,
+            TypeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
+            raise Misfit(message_of(error).replace("`$", "`state")) from None
+
+
+def _encode_extended(value: Any) -> bytes:
+    return with_extensions(
+        msgspec.to_builtins(value, builtin_types=EXTENDED, enc_hook=_plain_number)
+    )
+
+
+def field_names(value: Any) -> Sequence[str] | None:
+    """None for anything but a Struct, a dataclass or an attrs class."""
+    if is_dataclass(value):
+        return [field.name for field in fields(value)]
+    if attributes := getattr(type(value), "__attrs_attrs__", None):
+        return [attribute.name for attribute in attributes]
+    return value.__struct_fields__ if isinstance(value, msgspec.Struct) else None
+
+
+def _difference(saved: Any, loaded: Any) -> str | None:
+    """What would be lost. A stand-in that loses nothing passes, such as a tuple for a list."""
+    names = field_names(saved)
+    pairs: Any
+    if names is not None and type(saved) is type(loaded):
+        pairs = ((getattr(saved, name, None), getattr(loaded, name, None)) for name in names)
+    elif isinstance(saved, dict) and isinstance(loaded, dict) and saved.keys() == loaded.keys():
+        pairs = [*((saved[key], loaded[key]) for key in saved), *zip(saved, loaded, strict=True)]
+    elif isinstance(saved, list | tuple) and isinstance(loaded, list | tuple):
+        pairs = zip(saved, loaded, strict=True)
+    elif names is None and _is_same(saved, loaded):
+        return None
+    else:
+        article = "another" if type(saved) is type(loaded) else "a"
+        return f"a {type(saved).__name__} would come back as {article} {type(loaded).__name__}"
+    return next(filter(None, (_difference(*pair) for pair in pairs)), None)
+
+
+def _is_same(saved: Any, loaded: Any) -> bool:
+    if isinstance(saved, datetime | time):
+        return type(loaded) in (datetime, time) and saved.isoformat() == loaded.isoformat()
+    if isinstance(saved, float | Decimal) and saved != saved:
+        return bool(loaded != loaded)
+    if isinstance(saved, dict) and field_names(loaded) is not None:  # Its fields, as a dict.
+        given, kept = decode_untyped(_encode(saved)), decode_untyped(_encode(loaded))
+        return all(name in kept and kept[name] == given[name] for name in given)
+    if isinstance(saved, list | tuple) and isinstance(loaded, set | frozenset):
+        return len(saved) == len(loaded) and set(saved) == loaded
+    # The plain form of an enum, a UUID or the like stands in for it.
+    return bool(saved == loaded) or (
+        type(saved) in (str, int) and _encode(saved) == _encode(loaded)
+    )

@@ -1,0 +1,107 @@
+"""Incremental checkpoints, and the merges that keep them small."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from streamlet import Job
+from tests.state.support import DIRECTORY, Kept, count, layers, rows_in, stored_bytes, submit
+from tests.support.connectors import Log
+from tests.support.directories import newest_checkpoint, positions
+from tests.support.faults import FaultyStore
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+def test_a_checkpoint_writes_only_the_keys_that_changed_also_after_a_restart():
+    submit(range(5000), count, state=int)
+    assert submit([0, 0, 7], count, state=int) == [2, 3, 2]
+    assert [rows_in(files) for files in layers()] == [5000, 2]
+    submit([], count, state=int)
+    assert len(layers()) == 2
+
+
+def test_layers_stay_few_through_many_short_submits():
+    submit(range(5000), count, state=int)
+    for key in range(60):
+        assert submit([key], count, state=int) == [2]
+        assert len(layers()) <= 48
+    assert len(list(Path(DIRECTORY).rglob("manifest.json"))) == 3
+    assert len(list(Path(DIRECTORY, "runs").iterdir())) == 1
+
+
+def count_or_forget(number, ctx):
+    ctx.state += 1
+    yield ctx.state
+    if number < 0:
+        ctx.clear()
+
+
+class Running:
+    """An endless job on a thread. `feed` returns once a checkpoint holds what it gave."""
+
+    def __init__(self, streamlet, store=DIRECTORY):
+        self.log, self.sink, self._streamlet = (
+            Log("in", finite=False, chunk_size=5000).append([]),
+            Kept(),
+            streamlet,
+        )
+        job = Job("j")
+        keyed = job.source(self.log, id="in").key_by(abs)
+        keyed.process(count_or_forget, state=int, id="n").sink(self.sink, id="out")
+        options = {"checkpoints": store, "checkpoint_interval": 0.02}
+        self._thread = threading.Thread(target=job.run, kwargs=options, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def feed(self, numbers):
+        position = len(self.log.append(numbers).lines("a"))
+        wait_until(lambda: positions(DIRECTORY) == {"a": position})
+
+    def __exit__(self, *_):
+        self._streamlet.run("stop", DIRECTORY)
+        self._thread.join()
+
+
+def test_merges_keep_the_directory_small_and_a_deleted_key_deleted(streamlet):
+    submit(range(1, 4001), count, state=int)
+    whole_bytes = stored_bytes()
+    with Running(streamlet) as job:
+        for key in range(1, 13):
+            job.feed([-key])
+        wait_until(lambda: len(layers()) < 9)
+        assert rows_in(layers()[0]) == 4000  # So the merge had to keep the deletions.
+        streamlet.run("savepoint", DIRECTORY, "saved")
+        for start in [*range(1001, 4000, 500)] * 3:
+            job.feed(range(start, start + 500))
+        wait_until(lambda: stored_bytes() < 2 * whole_bytes and rows_in(layers()[0]) == 3988)
+    assert submit([1, 13, 1001], count, state=int) == [1, 2, 5]
+
+    shutil.rmtree(DIRECTORY)
+    shown = json.loads(streamlet.run("inspect", "saved", "--json").stdout)
+    assert shown["states"][0]["keys"] == 3988
+
+
+def test_a_slow_merge_holds_no_checkpoint_up_and_its_files_are_not_swept(streamlet):
+    merging, go_on = threading.Event(), threading.Event()
+
+    def hold(name):
+        if "merged" in name:
+            merging.set()
+            go_on.wait(60)
+
+    submit(range(1, 101), count, state=int)
+    with Running(streamlet, FaultyStore(DIRECTORY, after=hold)) as job:
+        job.feed(range(2, 101))
+        assert merging.wait(30)
+        number = newest_checkpoint(DIRECTORY)["number"]
+        wait_until(lambda: newest_checkpoint(DIRECTORY)["number"] > number + 5)
+        go_on.set()
+        wait_until(lambda: len(layers()) == 1)
+    assert submit([1, 2], count, state=int) == [2, 3]
