@@ -93,7 +93,10 @@ def test_a_savepoint_moves_from_one_machine_to_ray_and_back(on_ray, counting, st
 
     take_a_turn(locally("--checkpoints", "first"), "first", "outward")
     back = moto.new_url()
-    take_a_turn(on_ray.submit("--from", "outward", "--parallelism", 3), on_ray.checkpoints, back)
+    spilling = "--state-memory", 0, "--state-dir", (scratch := streamlet.folder / ".scratch")
+    run = on_ray.submit("--from", "outward", "--parallelism", 3, *spilling)
+    take_a_turn(run, on_ray.checkpoints, back)
+    assert list(scratch.iterdir()) == []
     take_a_turn(locally("--checkpoints", "last", "--from", back), "last", "spare")
 
     counting.assert_exact()

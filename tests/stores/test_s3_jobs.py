@@ -11,6 +11,7 @@ import pytest
 from streamlet import InvalidJob, JobFailed
 from streamlet_s3 import S3Store
 from tests.servers.common import running
+from tests.state.support import count, submit
 from tests.stores.counting import BAD_NUMBER, Numbers, QuickStore, count_on
 from tests.stores.proxy import DROP, FREEZE, Fault
 from tests.support.processes import ROOT
@@ -55,6 +56,18 @@ def test_a_job_resumes_with_its_state_and_keeps_few_checkpoints(request, new_url
     assert count_on(url, Numbers(5)) == [1, 2, 4, 5]
     assert count_on(url, Numbers(30), require_checkpoint=True) == list(range(6, 36))
     assert sum(name.endswith("manifest.json") for name in server.objects(url)) <= 4
+
+
+def test_layers_of_spilled_state_and_their_merges_outlast_errors(proxy, new_url, in_tmp_path):
+    url = new_url(proxy)
+    options = {"state": int, "running": {"checkpoints": PatientStore(url), "state_memory": "9KiB"}}
+    submit(range(300), count, **options)
+    proxy.faults = [Fault("PUT .*merged", DROP), Fault("GET .*n-0.state", (503, "SlowDown"))]
+    for turn in range(2, 40):
+        assert submit(range(150), count, **options) == [turn] * 150
+        if not any(fault.times for fault in proxy.faults) and turn > 5:
+            break
+    assert submit([299], count, **options) == [2] and turn < 39
 
 
 def test_throttling_and_server_errors_are_warnings(proxy, new_url, caplog):
