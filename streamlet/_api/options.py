@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.failures import DeadLetter, Decision, Drop, Fail
@@ -50,6 +51,8 @@ class Options:
     def __post_init__(self) -> None:
         check_count(self.parallelism, "parallelism", most=MAX_PARALLELISM)
         check_count(self.max_restarts, "max_restarts", least=0)
+        if self.state_dir and ("://" in self.state_dir or Path(self.state_dir).is_file()):
+            raise InvalidJob(f"state_dir must be a folder on a local disk, not {self.state_dir}")
         if self.on_bad_record not in BAD_RECORD_DECISIONS:
             raise InvalidJob(
                 f"on_bad_record must be one of {', '.join(BAD_RECORD_DECISIONS)}, "

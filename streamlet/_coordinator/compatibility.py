@@ -52,7 +52,14 @@ def check_job(store: Store, stored: str, submitted: str) -> None:
         raise JobFailed(report(problem, fix))
 
 
-def review(plan: Plan, manifest: Manifest, store: Store, drop_state: frozenset[str]) -> Review:
+def review(
+    plan: Plan,
+    manifest: Manifest,
+    store: Store,
+    drop_state: frozenset[str],
+    *,
+    thorough: bool = False,
+) -> Review:
     """Blocks, since a changed type is tried out on every stored value. It writes nothing."""
     steps = {step.name: step for step in plan.steps}
     found = Review(manifest.number, before_deploy=dict(manifest.before_deploy))
@@ -62,7 +69,7 @@ def review(plan: Plan, manifest: Manifest, store: Store, drop_state: frozenset[s
             continue
         # What a deploy dropped comes first, so that going back to the old job finds it again.
         for state in filter(None, (manifest.before_deploy.get(name), stored)):
-            mismatch = _mismatch(step, state, store, thorough=name in drop_state)
+            mismatch = _mismatch(step, state, store, thorough=thorough or name in drop_state)
             if mismatch and mismatch.can_migrate and isinstance(step, KeyedStep) and step.migrate:
                 found.migrating[name], mismatch = mismatch.reason, None
             if mismatch is None:

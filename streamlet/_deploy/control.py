@@ -93,7 +93,7 @@ def preview(plan: Plan, store: Store) -> Iterator[str]:
     """What a submit would do with each step's state. Raises where a submit would."""
     manifest = read_manifest(store, existing_head(store).manifests[0])
     check_job(store, manifest.job, plan.name)
-    found = review(plan, manifest, store, frozenset())
+    found = review(plan, manifest, store, frozenset(), thorough=True)
     yield f"checkpoint {manifest.number} in {store.location}"
     stateful = [step.name for step in plan.steps if isinstance(step, SourceStep | KeyedStep)]
     for name in dict.fromkeys([*stateful, *found.refused]):

@@ -25,6 +25,7 @@ from streamlet._state.keys import groups_of
 from streamlet._state.layout import Layout
 from streamlet._state.snapshots import StateSnapshots
 from streamlet._state.state import State
+from streamlet._state.values import Misfit
 from streamlet._store.status import StateStatus
 
 MEASURE_EVERY_TIMERS = 20
@@ -137,11 +138,13 @@ class KeyedOperator(Operator):
         before, outputs = self.state.save_key(key), len(self._out_values)
         try:
             call()
-            self.state.save_key(key)
-        except Exception:
-            self.state.reset_key(key, before)
-            del self._out_values[outputs:], self._out_times[outputs:]
-            raise
+        finally:  # A call that raises may have changed the state in place too.
+            try:
+                self.state.save_key(key)
+            except Misfit:
+                self.state.reset_key(key, before)
+                del self._out_values[outputs:], self._out_times[outputs:]
+                raise
 
     def _flush(self, size_bytes: int = 0) -> Task[None]:
         values, times = self._out_values, self._out_times if self._has_time else None

@@ -1,7 +1,7 @@
 """`process`: the user's function, with one key's state and timers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from copy import deepcopy
 from datetime import datetime
 from typing import Any
 
@@ -162,9 +162,9 @@ class Process(KeyedOperator):
 
     def _is_fresh(self, value: Any) -> bool:
         """State that was only looked at need not be stored, if it can be made again."""
-        with suppress(Exception):
-            return bool(value == self._initial())
-        return False
+        # As bytes, since the user's own equality may leave fields out.
+        data = self._layout.values.encode_all([value, self._initial()])
+        return data is not None and data[0] == data[1]
 
     def _outputs(self, returned: Any, context: _Context, record: tuple[Any, ...]) -> list[Any]:
         if not isinstance(returned, list | Iterator):
@@ -176,10 +176,10 @@ class Process(KeyedOperator):
             return list(returned)
         if self._copies_records and context._state is ABSENT:
             # A generator may yet put what it has yielded into the state.
-            return [detached(output) for output in returned]
+            return [detached(output, deepcopy) for output in returned]
         # An output may hold part of the state, which a later call would change under it.
         safe = record[0] if record and self._copies_new_state else ABSENT
         return [
-            output if context._state is ABSENT or output is safe else detached(output)
+            output if context._state is ABSENT or output is safe else detached(output, deepcopy)
             for output in returned
         ]

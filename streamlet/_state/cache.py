@@ -159,7 +159,7 @@ class Cache:
 
     def take_changes(self) -> Iterator[Rows]:
         """Every row that has changed since the last call, in order. Deleted ones are empty."""
-        spilled = self.disk.take_changes(self._slice_keys())
+        spilled = self.disk.take_changes(self.slice_keys())
         return merged(
             [
                 spilled,
@@ -180,11 +180,11 @@ class Cache:
             for ids in self._slices(sorted(by_id)):
                 yield Rows(ids, self._rows_of(list(map(by_id.__getitem__, ids))))
 
-    def _slice_keys(self) -> int:
+    def slice_keys(self) -> int:
         return max(1, SLICE_BYTES // (self._key_bytes or SLICE_BYTES // 100))
 
     def _slices(self, items: list[Any], slices_at_once: int = 1) -> Iterator[list[Any]]:
-        most = self._slice_keys() * slices_at_once
+        most = self.slice_keys() * slices_at_once
         return (items[start : start + most] for start in range(0, len(items), most))
 
     def _rows_of(self, keys: list[Any]) -> list[bytes]:

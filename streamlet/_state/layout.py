@@ -11,7 +11,7 @@ from streamlet._api.windows import Session
 from streamlet._plan.state_types import MAP, has_kind, is_mutable, map_types, schema_of
 from streamlet._state.rows import Rows, entry_prefix, is_entry, key_of, pack_row, unpack_row
 from streamlet._state.subkeys import pack_subkey
-from streamlet._state.values import ValueCodec, decode_untyped
+from streamlet._state.values import ValueCodec, decode_plain
 from streamlet._store.manifest import KeyedState
 
 ON_TIMER = "on_timer"
@@ -65,7 +65,7 @@ class Layout:
     def _migrate_row(self, id: bytes, row: bytes, was_map: bool) -> Iterator[tuple[bytes, bytes]]:
         value, timers, last_seen = unpack_row(row)
         if value and (is_entry(id) or not was_map):
-            new = self._migrate_value(decode_untyped(value))
+            new = self._migrate_value(decode_plain(value))
             if is_entry(id):
                 value = self.values.encode(new)
             elif self.is_map:

@@ -26,6 +26,10 @@ class OpenMap(MapState[Any, Any]):
         self._layout = layout
         self._held: dict[bytes, Any] = {}
         """What the call has set or deleted, and what it has read and so may change in place."""
+        self._added: set[bytes] = set()
+        """Those of them that are set, and are not stored yet."""
+        self._lowest = self._prefix
+        """No entry is below this. It spares a queue that is emptied a scan of all that has gone."""
 
     def __len__(self) -> int:
         return self._size
@@ -41,7 +45,9 @@ class OpenMap(MapState[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         id = self._id_of(key)
-        self._size += not self._has(id)
+        if not self._has(id):
+            self._size, self._lowest = self._size + 1, min(self._lowest, id)
+            self._added.add(id)
         self._held[id] = value
 
     def __delitem__(self, key: Any) -> None:
@@ -49,6 +55,7 @@ class OpenMap(MapState[Any, Any]):
             raise KeyError(key)
         self._size -= 1
         self._held[id] = ABSENT
+        self._added.discard(id)
 
     def __iter__(self) -> Iterator[Any]:
         return (self._key_of(id) for id, _ in self._scan(None, None))
@@ -68,6 +75,7 @@ class OpenMap(MapState[Any, Any]):
     def clear(self) -> None:
         self._check_open()
         self._held.clear()
+        self._added.clear()
         self._size, self.is_cleared = 0, True
 
     def changes(self) -> dict[bytes, bytes]:
@@ -103,14 +111,16 @@ class OpenMap(MapState[Any, Any]):
 
     def _scan(self, start: Any, stop: Any) -> Iterator[tuple[bytes, bytes]]:
         self._check_open()
-        low = self._prefix if start is None else self._id_of(start)
+        low, is_first = self._lowest if start is None else self._id_of(start), start is None
         high = self._prefix + AFTER_ALL if stop is None else self._id_of(stop)
-        held = sorted((id, b"") for id in self._held if low <= id < high)
+        held = sorted((id, b"") for id in self._added if low <= id < high)
         stored = () if self.is_cleared else self._entries.scan(low, high)
         for id, rows in groupby(heapq.merge(stored, held), key=lambda row: row[0]):
             self._check_open()
             # The call may have deleted it, or cleared everything, since the scan began.
             if self._held[id] is not ABSENT if id in self._held else not self.is_cleared:
+                if is_first:
+                    self._lowest, is_first = id, False
                 yield next(rows)
 
 

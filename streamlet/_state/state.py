@@ -10,7 +10,7 @@ from streamlet._state.rows import Rows, entry_prefix, ids_of
 from streamlet._state.subkeys import AFTER_ALL
 
 DUE_KEYS = 1000
-"""How many keys with timers are fetched from the disk at a time."""
+"""How many keys with timers are fetched from the disk at a time, if they are small."""
 
 
 class State:
@@ -116,7 +116,7 @@ class State:
         while True:
             cache.in_use = True
             if cache.disk.earliest_due < before:
-                cache.add(cache.disk.take_due(before, DUE_KEYS))
+                cache.add(cache.disk.take_due(before, min(DUE_KEYS, cache.slice_keys())))
             # The keys still on the disk are due no earlier than this, so time order holds.
             until = min(before, cache.disk.earliest_due + 1)
             for time, key in cache.timer_queue.pop_before(until):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import datetime, time
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -106,8 +107,13 @@ def _difference(saved: Any, loaded: Any) -> str | None:
     pairs: Any
     if names is not None and type(saved) is type(loaded):
         pairs = ((getattr(saved, name, None), getattr(loaded, name, None)) for name in names)
-    elif isinstance(saved, dict) and isinstance(loaded, dict) and saved.keys() == loaded.keys():
-        pairs = [*((saved[key], loaded[key]) for key in saved), *zip(saved, loaded, strict=True)]
+    elif isinstance(saved, dict) and isinstance(loaded, dict) and len(saved) == len(loaded):
+        by_name = saved.keys() == loaded.keys()  # A TypedDict may come back in another order.
+        values = (loaded[key] for key in saved) if by_name else loaded.values()
+        pairs = [
+            *zip(saved.values(), values, strict=True),
+            *zip(saved, saved if by_name else loaded, strict=True),
+        ]
     elif isinstance(saved, list | tuple) and isinstance(loaded, list | tuple):
         pairs = zip(saved, loaded, strict=True)
     elif names is None and _is_same(saved, loaded):
@@ -128,7 +134,27 @@ def _is_same(saved: Any, loaded: Any) -> bool:
         return all(name in kept and kept[name] == given[name] for name in given)
     if isinstance(saved, list | tuple) and isinstance(loaded, set | frozenset):
         return len(saved) == len(loaded) and set(saved) == loaded
-    # The plain form of an enum, a UUID or the like stands in for it.
-    return bool(saved == loaded) or (
-        type(saved) in (str, int) and _encode(saved) == _encode(loaded)
+    if isinstance(loaded, Decimal) and isinstance(saved, float):
+        return loaded == Decimal(str(saved))
+    # The plain form of an enum, a time, a UUID or the like stands in for it.
+    is_parsed = isinstance(saved, str) and isinstance(loaded, EXTENDED)
+    return (
+        bool(saved == loaded) or is_parsed or (isinstance(loaded, Enum) and saved == loaded.value)
     )
+
+
+def decode_plain(data: bytes) -> Any:
+    """For `migrate`: one form for a value, whether or not it was stored with extensions."""
+    return _plain(decode_untyped(data))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, tuple) else _plain(key): _plain(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    is_aware = isinstance(value, datetime) and value.tzinfo is not None
+    return decode_untyped(_encode(value)) if isinstance(value, EXTENDED) and not is_aware else value

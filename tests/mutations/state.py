@@ -131,7 +131,7 @@ MUTATIONS = [
         "state-is-not-shared",
         "State shares nothing with a record",
         "streamlet/_state/copies.py",
-        "        return _copied(value)\n    except",
+        "        return _copied(value, copy_other)\n    except",
         "        return value\n    except",
         _EQUAL + "test_a_record_that_becomes_a_windows_state_is_not_shared",
     ),

@@ -1,8 +1,9 @@
 """What is saved comes back equal, so no result depends on a restart."""
 
 import enum
+import threading
 from copy import deepcopy
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
@@ -131,6 +132,9 @@ class Refund(Event):
         (list[int], (1, 2), [1, 2]),
         (Event, {"id": 1}, Event(1)),
         (Colour, "red", Colour.RED),
+        (Decimal, 0.1, Decimal("0.1")),
+        (date, "2024-03-01", date(2024, 3, 1)),
+        (dict[UUID, int], {str(UUID(int=1)): 1}, {UUID(int=1): 1}),
         (list[dict], [{"a": [1]}], [{"a": [1]}]),
         (
             list[WindowResult[str, int]],
@@ -250,6 +254,30 @@ def test_state_that_is_only_looked_at_is_not_stored(kind):
 
     submit(range(5000), look, state=kind, timed=True, ttl=10**6)
     assert rows_in(*layers()) == 1
+
+
+@dataclass
+class Uncompared:
+    items: list[int] = field(default_factory=list, compare=False)
+
+
+def test_a_change_that_the_states_own_equality_ignores_is_stored():
+    def append(number, ctx):
+        ctx.state.items.append(number)
+        yield len(ctx.state.items)
+
+    assert submit([1, 1, 1], append, state=Uncompared) == [1, 2, 3]
+
+
+def test_what_no_state_can_hold_is_not_copied_with_its_record():
+    def look(record, ctx):
+        ctx.state.append([])
+        yield record["lock"] is lock
+
+    job, lock = Job("j"), threading.Lock()
+    keyed = job.source(unused_source(), id="in").map(lambda _: {"lock": lock}).key_by(len)
+    keyed.process(look, state=list[list[int]], id="p").sink(unused_sink(), id="out")
+    assert run(job, {"in": [1]})["out"] == [True]
 
 
 def test_a_fresh_state_that_could_not_be_made_again_is_stored():

@@ -129,6 +129,19 @@ def test_a_call_that_fails_changes_no_entry(key, value):
     assert [letter["payload"] for letter in letters(DIRECTORY)] == [1]
 
 
+def test_it_can_be_emptied_and_refilled_as_a_queue_in_one_call():
+    def take(number, ctx):
+        ctx.state.update(dict.fromkeys(range(number, number + 5), ""))
+        first = [ctx.state.popitem()[0] for _ in range(3)]
+        ctx.state[0] = ""
+        yield first, ctx.state.popitem()[0], list(ctx.state)
+
+    assert submit([1, 9], take, **ONE_KEY) == [
+        ([1, 2, 3], 0, [4, 5]),
+        ([4, 5, 9], 0, [10, 11, 12, 13]),
+    ]
+
+
 def test_assigning_replaces_every_entry():
     def assign(number, ctx):
         ctx.state = {key + 1: value for key, value in ctx.state.items()} or {0: "first"}

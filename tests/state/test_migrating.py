@@ -1,6 +1,8 @@
 """`migrate=`, `plan --checkpoints`, and going back after a deploy that never ran."""
 
 import hashlib
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
 
 import msgspec
@@ -64,6 +66,15 @@ def test_a_migrate_that_fails_names_the_key_and_leaves_the_old_job_its_state(mig
     with pytest.raises(JobFailed, match=f'"n" for the key 7 could not be migrated: .*{problem}'):
         submit([], new, state=New, migrate=migrate)
     assert submit([1, 7], old, state=Old) == [2, 3]
+
+
+def test_migrate_gets_one_form_whatever_else_the_value_holds():
+    def keep(hours, ctx):
+        ctx.state = datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=hours))), Decimal("1.5")
+
+    submit([0, 5], keep, state=tuple[datetime, Decimal] | None)
+    options = {"state": str, "migrate": lambda stored: f"{stored[0]:%z} {stored[1]!r}"}
+    assert submit([0, 5], lambda _, ctx: [ctx.state], **options) == ["+0000 '1.5'", "+0500 '1.5'"]
 
 
 def test_a_dict_can_become_a_map_whose_entries_can_be_migrated_in_turn():

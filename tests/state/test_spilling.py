@@ -139,6 +139,11 @@ def test_a_full_disk_is_named_and_nothing_is_lost(streamlet):
     assert positions(DIRECTORY) == {"a": 0}
 
 
+def test_a_url_is_not_taken_for_a_directory():
+    with pytest.raises(InvalidJob, match="must be a folder on a local disk"):
+        submit([], count, state=int, running={"state_dir": "s3://bucket/state"})
+
+
 @pytest.mark.parametrize("size", ["lots", "-1", "1 GiBs", "", True, "9" * 30])
 def test_a_size_that_is_none_is_refused(size):
     with pytest.raises(InvalidJob, match="state_memory must be a size"):
