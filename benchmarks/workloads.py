@@ -13,6 +13,7 @@ NAMES = {
 }
 STREAMLET = Entry("streamlet")
 WINDOW = replace(STREAMLET, options=("window",))
+KEYED = replace(WINDOW, system="kafka", share=0.25)
 BUSY = replace(STREAMLET, options=("busy",), share=0.05)
 
 
@@ -28,9 +29,9 @@ THROUGHPUT = {
         "streamlet", "bytewax", "quix", system="kafka", options=("window",), share=0.25
     ),
     "state": {
-        "Streamlet, state in memory": (_KEYED := Entry("streamlet", "kafka", ("window",))),
-        "Streamlet, a tenth of it in memory": replace(_KEYED, flags=("--state-memory", "8MiB")),
-        "Quix Streams": replace(_KEYED, contender="quix"),
+        "Streamlet, state in memory": KEYED,
+        "Streamlet, in 2 MiB": replace(KEYED, flags=("--state-memory", "2MiB")),
+        "Quix Streams": replace(KEYED, contender="quix"),
     },
     "variants": {
         "stateless": STREAMLET,

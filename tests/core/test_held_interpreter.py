@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.slow]
 
 JOB = """
-    import ctypes, os, re, psutil
+    import ctypes, os, re, psutil, signal
     from pathlib import Path
     from streamlet import Job
     from tests.support.connectors import Log, Output
@@ -24,6 +24,7 @@ JOB = """
             {line}
         return n
 
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     job = Job("j")
     job.source(Log("in"), id="in").{step}.sink(Output("out"), id="out")
 """

@@ -49,8 +49,8 @@ def test_a_restart_really_goes_through_a_checkpoint():
     stream.process(
         lambda n, ctx: seen.append(ctx.state) or ctx.state.append(n), state=list[int], id="p"
     ).discard()
-    run(job, {"in": [1, 2, 3]}, restart_after=2)
-    assert seen[0] is seen[1] and seen[1] is not seen[2]
+    run(job, {"in": [1, 2, 3, 4]}, restart_after=3)
+    assert seen[1] is seen[2] and seen[2] is not seen[3]
 
 
 @pytest.mark.parametrize(
