@@ -105,7 +105,7 @@ MUTATIONS = [
         "connectors/streamlet_kafka/_sink/writer.py",
         "self._missing_topics.hold(rejection)",
         "self._fail(rejection)",
-        _BLAME + "test_a_topic_that_was_missing_takes_records_as_soon_as_it_is_made",
+        _BLAME + "test_a_known_topic_that_is_denied_for_a_moment_is_not_missing",
     ),
     Mutation(
         "topic-at-restart",
