@@ -2,7 +2,7 @@
 
 from streamlet._api.batch_sink import BatchSink
 from streamlet._api.context import Context
-from streamlet._api.errors import InvalidJob, JobFailed, TransientError
+from streamlet._api.errors import InvalidJob, JobFailed, Rejected, TransientError
 from streamlet._api.failures import (
     Cause,
     DeadLetter,
@@ -47,6 +47,7 @@ __all__ = [
     "MapState",
     "Origin",
     "Record",
+    "Rejected",
     "Retry",
     "Session",
     "Sliding",

@@ -4,6 +4,7 @@ import logging
 import re
 import sysconfig
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
 log = logging.getLogger("streamlet")
@@ -50,6 +51,14 @@ class UnfitState(Restartable):
 
 class TransientError(Exception):
     """Raise this from a function, a format or a connector when trying again may work."""
+
+
+class Rejected(Exception):
+    """Raise this from a `BatchSink`'s `write` when only some records failed, by their indexes."""
+
+    def __init__(self, errors: Mapping[int, Exception]) -> None:
+        super().__init__(errors)
+        self.errors = errors
 
 
 class ConnectorError(Exception):
