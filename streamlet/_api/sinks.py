@@ -58,7 +58,7 @@ class Recovery:
     prepared: Mapping[int, bytes]
     """What each writer's `prepare` returned for the checkpoint being restored, by worker."""
     committed: bool
-    """The run before saw all of those commits succeed."""
+    """The run before saw all of those commits succeed. What they left open is still to do."""
     workers_ever: int
     """Every writer that this job id ever opened had a worker number below this one."""
     confirm_ownership: Callable[[], None]
@@ -68,9 +68,10 @@ class Recovery:
 class Writer(ABC, Generic[T]):
     """One worker's connection to a sink.
 
-    `prepare`, `commit` and `close` run on an I/O thread, and may block. No other method is called
-    during the first two, but `close` may interrupt them. The rest run on the worker's thread and
-    must not block. An exception from any of them fails the job; a `TransientError` restarts it.
+    `prepare`, `prepare_final`, `commit` and `close` run on an I/O thread, and may block. No other
+    method is called during the first three, but `close` may interrupt them. The rest run on the
+    worker's thread and must not block. An exception from any of them fails the job; a
+    `TransientError` restarts it.
     """
 
     @abstractmethod
@@ -105,9 +106,19 @@ class Writer(ABC, Generic[T]):
     def prepare(self, checkpoint: int) -> bytes:
         """Nothing is pending. Return what `Sink.recover` would need to commit this epoch.
 
-        No record is written from here until `commit` has returned.
+        No record is written from here until `commit` has returned. It is called at every
+        checkpoint, with or without new records. A writer may keep output open past `commit`, such
+        as a file that grows. Then each `prepare` must describe all of that too.
         """
         return b""
+
+    def prepare_final(self, checkpoint: int) -> bytes:
+        """Takes the place of `prepare` where `commit` must leave no output open.
+
+        That is at the last checkpoint of a run that finishes, drains or stops, and at one for a
+        savepoint, after which the writer goes on. What starts from these may never call `recover`.
+        """
+        return self.prepare(checkpoint)
 
     def commit(self, checkpoint: int) -> None:
         """The checkpoint is complete: make the epoch visible. Return only once that is certain."""
@@ -131,9 +142,18 @@ class Sink(ABC, Generic[T]):
         A `TransientError` ends a job that was just submitted, and restarts one that has run.
         """
 
+    def commit_all(self, checkpoint: int, prepared: Mapping[int, bytes]) -> None:
+        """Make one commit for all writers, from what each one's `prepare` returned, by worker.
+
+        It runs in the coordinator after every `Writer.commit`, unless nothing was prepared. The
+        next checkpoint and a clean exit wait for it, but records do not. After a `TransientError`
+        it is called again. A call that hangs may still be running during a later `recover`.
+        """
+
     def recover(self, recovery: Recovery) -> None:
         """Fence earlier writers, commit what was prepared unless it was, and discard the rest.
 
+        Output that a writer had kept open is published too, as far as the checkpoint covers it.
         It runs in the coordinator before any writer opens, at every start of a job whose sink is
         or was transactional. A crash may interrupt it anywhere, and it then runs again.
         """

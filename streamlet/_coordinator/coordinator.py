@@ -13,6 +13,7 @@ from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.event_time import EventTime
 from streamlet._coordinator.merging import Merger
 from streamlet._coordinator.publisher import Publisher
+from streamlet._coordinator.sink_commits import SinkCommits
 from streamlet._coordinator.status.monitor import Monitor
 from streamlet._coordinator.submission import Submission
 from streamlet._dataflow import messages
@@ -58,6 +59,7 @@ class Coordinator:
         self._heard: set[int] = set()
         self._acks: dict[int, Ack] = {}
         self._committed: set[int] = set()
+        self._sink_commits = SinkCommits(submit)
         self._merger = Merger(submit, publisher.owner.token)
         self._requested_after = -1
         self._barrier = -1
@@ -221,6 +223,7 @@ class Coordinator:
         yield from self._publisher.publish_letters()
         if self._transactional:
             yield from until(lambda: len(self._committed) == len(self._workers))
+            yield from self._sink_commits.commit(manifest)
         steps = [snapshot for ack in acks for snapshot in ack.steps.values()]
         self.made_progress |= any(s.records_read for s in steps) or not any(s.behind for s in steps)
         for name in self._submit.savepoints.keys() & savepoints:
@@ -239,7 +242,7 @@ class Coordinator:
         return self._overdue(headline)
 
     def _overdue(self, headline: str) -> Restartable:
-        first, *others = self._monitor.holdups() or [""]
+        first, *others = [*self._sink_commits.holdups(), *self._monitor.holdups()] or [""]
         return Restartable(report(f"{headline}: {first}" if first else headline, *others))
 
     def _watch_workers(self, silence_s: float) -> Task[None]:

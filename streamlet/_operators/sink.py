@@ -116,9 +116,8 @@ class SinkOperator(Operator):
             yield WHEN_WOKEN
         if not self._sink.transactional:
             return Snapshot()
-        prepared = yield from self._call_on_thread(
-            "preparing", self._writer.prepare, barrier.number
-        )
+        prepare = self._writer.prepare_final if barrier.last else self._writer.prepare
+        prepared = yield from self._call_on_thread("preparing", prepare, barrier.number)
         self._is_prepared = True
         if not prepared:
             return Snapshot()

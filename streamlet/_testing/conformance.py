@@ -1,5 +1,6 @@
 """Checks that any source or sink can be run through. Each raises `AssertionError` with the rule."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -129,32 +130,49 @@ def check_sink(sink: Sink[Any], records: Sequence[Any], read: Callable[[], Itera
 def _check_transactions(
     sink: Sink[Any], context: SinkContext, records: list[Any], read: Callable[[], Iterable[Any]]
 ) -> None:
-    def recover(attempt: int, prepared: dict[int, bytes]) -> SinkContext:
+    attempts = itertools.count(1)
+
+    def recover(prepared: dict[int, bytes], *, committed: bool) -> SinkContext:
+        attempt = next(attempts)
         restarted = replace(context, owner=f"conformance.{attempt}")
         sink.recover(
             Recovery(
                 context=replace(restarted, worker=-1),
                 prepared=prepared,
-                committed=not prepared,
+                committed=committed,
                 workers_ever=int(attempt > 1),
                 confirm_ownership=lambda: None,
             )
         )
         return restarted
 
-    with closing(sink.open(recover(1, {}))) as writer:
+    def stored(data: bytes) -> dict[int, bytes]:
+        return {0: data} if data else {}
+
+    def commit(writer: Writer[Any], checkpoint: int, prepared: dict[int, bytes]) -> None:
+        writer.commit(checkpoint)
+        if prepared:
+            sink.commit_all(checkpoint, prepared)
+            sink.commit_all(checkpoint, prepared)  # As after a reply that was lost.
+
+    with closing(sink.open(recover({}, committed=True))) as writer:
         _deliver(writer, records[:1])
-        writer.prepare(1)
-        writer.commit(1)
-        _require_same(read(), records[:1], "a commit shows its epoch")
+        commit(writer, 1, stored(writer.prepare_final(1)))
+        _require_same(read(), records[:1], "a commit shows its epoch, once, after prepare_final")
         _deliver(writer, records[1:-1])
-        prepared = {0: writer.prepare(2)}
+        prepared = stored(writer.prepare(2))
         _require_same(read(), records[:1], "an epoch stays hidden until it is committed")
-    with closing(sink.open(recover(2, prepared))) as writer:
+    with closing(sink.open(recover(prepared, committed=False))) as writer:
         _require_same(read(), records[:-1], "recover commits what was prepared")
         _deliver(writer, records[-1:])
-    recover(3, prepared)
+    restarted = recover(prepared, committed=False)
     _require_same(read(), records[:-1], "recover repeats nothing, and drops what was not prepared")
+    with closing(sink.open(restarted)) as writer:
+        _deliver(writer, records[-1:])
+        for checkpoint in (3, 4):
+            commit(writer, checkpoint, prepared := stored(writer.prepare(checkpoint)))
+    recover(prepared, committed=True)
+    _require_same(read(), records, "recover publishes what a commit left open, and nothing twice")
 
 
 @dataclass(eq=False)

@@ -1,0 +1,50 @@
+"""Runs `Sink.commit_all`, for the sinks that commit once for all their writers."""
+
+from functools import partial
+
+from streamlet._api.errors import TransientError, as_job_failure
+from streamlet._api.sinks import Sink
+from streamlet._api.steps import SinkStep
+from streamlet._coordinator.submission import Submission
+from streamlet._scheduler.retrier import Retrier
+from streamlet._scheduler.tasks import Task, gather
+from streamlet._store.checkpoints import read_blobs
+from streamlet._store.manifest import Manifest, SinkState
+
+
+class SinkCommits:
+    """The coordinator calls `commit` for each checkpoint, once every worker has committed."""
+
+    def __init__(self, submit: Submission) -> None:
+        self._submit = submit
+        self._threads = submit.host.threads()
+        self._running: dict[str, Retrier] = {}
+        # What other sinks prepare can be large, and is not worth reading back.
+        self._steps = [
+            step
+            for step in submit.plan.of(SinkStep)
+            if type(step.sink).commit_all is not Sink.commit_all
+        ]
+
+    def commit(self, manifest: Manifest) -> Task[None]:
+        return gather(*(self._commit(step, manifest) for step in self._steps))
+
+    def holdups(self) -> list[str]:
+        return [r.holdup or f'sink "{name}" is committing' for name, r in self._running.items()]
+
+    def _commit(self, step: SinkStep, manifest: Manifest) -> Task[None]:
+        submit, state = self._submit, manifest.steps.get(step.name)
+        if not (isinstance(state, SinkState) and state.prepared):
+            return
+        blobs = partial(read_blobs, submit.calls.store, state.prepared)
+        prepared = yield from submit.calls.call(lambda: {w: bytes(data) for w, data in blobs()})
+        trouble = f'sink "{step.name}" cannot commit'
+        retrier = self._running[step.name] = Retrier(
+            submit.host, self._threads, trouble, lambda error: isinstance(error, TransientError)
+        )
+        commit = partial(step.sink.commit_all, manifest.number, prepared)
+        try:
+            yield from retrier.persist(commit, submit.options.checkpoint_timeout_s)
+        except Exception as error:
+            raise as_job_failure(error, trouble) from error
+        del self._running[step.name]
