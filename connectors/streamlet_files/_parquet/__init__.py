@@ -1,0 +1,1 @@
+"""Parquet, on pyarrow. Only `format` may be imported where pyarrow is not installed."""
