@@ -24,6 +24,12 @@ class Console(Sink[object], Writer[object]):
                 lines.append(f"{record}\n")
             except Exception as error:
                 receipt.failed(index, error, blame_format(error))
-        sys.stdout.write("".join(lines))
-        sys.stdout.flush()
+        write_out("".join(lines))
         receipt.delivered(len(lines))
+
+
+def write_out(text: str) -> None:
+    """Print text, escaping what the locale's encoding lacks, as Python does on standard error."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()

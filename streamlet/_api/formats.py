@@ -2,13 +2,18 @@
 
 import gzip
 import io
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, Protocol, overload
 
 import msgspec
 from typing_extensions import TypeForm, TypeVar
 
 from streamlet._api.errors import InvalidJob
+from streamlet._api.json_errors import cause_of
+from streamlet._api.third_party import from_builtins, mentions_model, model_decoder, to_builtins
 
 T = TypeVar("T", default=Any)
 
@@ -25,32 +30,66 @@ class Format(Protocol[T]):
 
 
 class Json(Generic[T]):
-    """JSON, checked against `type` when it is read. Without a type, plain dicts and lists."""
+    """JSON, checked against `type` when it is read. Without a type, plain dicts and lists.
+
+    With `strict=False` a value is converted where nothing is lost, as `1001.0` is to an `int`.
+    """
 
     decode: Callable[[bytes], T]
     encode: Callable[[T], bytes]
 
     @overload
-    def __init__(self: "Json[Any]") -> None: ...
+    def __init__(self: "Json[Any]", *, strict: bool = True) -> None: ...
 
     @overload
-    def __init__(self, type: TypeForm[T]) -> None: ...
+    def __init__(self, type: TypeForm[T], *, strict: bool = True) -> None: ...
 
-    def __init__(self, type: Any = Any) -> None:
-        try:
-            decoder = msgspec.json.Decoder(type)
-            unknown = isinstance(msgspec.inspect.type_info(type), msgspec.inspect.CustomType)
-        except (TypeError, NameError) as error:
-            raise InvalidJob(f"Json cannot decode {type!r}: {error}") from None
-        if unknown:
-            raise InvalidJob(
-                f"Json cannot decode {type!r}: use a msgspec.Struct, a dataclass, a TypedDict "
-                "or a built-in type"
-            )
+    def __init__(self, type: Any = Any, *, strict: bool = True) -> None:
         self.type = type
-        # msgspec's own methods, so that no Python frame stands between a step and its C code.
-        self.decode = decoder.decode
-        self.encode = msgspec.json.Encoder().encode
+        self.decode = partial(_decode_json, _json_decoder(type, strict))
+        # msgspec's own method, so that no Python frame stands between a sink and its C code.
+        self.encode = msgspec.json.Encoder(enc_hook=to_builtins).encode
+
+
+def _json_decoder(kind: Any, strict: bool) -> Callable[[bytes], Any]:
+    try:
+        if mentions_model(kind):
+            return model_decoder(kind, strict)
+        hook = partial(from_builtins, strict=strict)
+        decoder = msgspec.json.Decoder(kind, strict=strict, dec_hook=hook)
+        unknown = isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType)
+    except (TypeError, NameError, RuntimeError) as error:
+        raise InvalidJob(f"Json cannot decode {kind!r}: {error}") from None
+    if unknown:
+        raise InvalidJob(
+            f"Json cannot decode {kind!r}: use a msgspec.Struct, a dataclass, a TypedDict, "
+            "a pydantic 2 model or a built-in type"
+        )
+    return decoder.decode
+
+
+def _decode_json(decode: Callable[[bytes], T], payload: bytes) -> T:
+    try:
+        return decode(payload)
+    except msgspec.DecodeError as error:
+        if isinstance(error, msgspec.ValidationError) or not isinstance(payload, bytes):
+            raise
+        if payload.startswith(BOM_UTF8) and not payload.startswith(BOM_UTF8 * 2):
+            return _decode_json(decode, payload.removeprefix(BOM_UTF8))
+        if cause := cause_of(str(error), payload):
+            raise msgspec.DecodeError(f"{error}: {cause}") from None
+        raise
+
+
+def decode_at_once(decode: Callable[[Any], T], payloads: Sequence[Any]) -> list[T] | None:
+    """A batch of sound JSON, decoded with no Python frame for each payload.
+
+    None for any other batch or format: the caller then calls `decode` on each payload.
+    """
+    if isinstance(decode, partial) and decode.func is _decode_json:
+        with suppress(Exception):
+            return list(map(decode.args[0], payloads))
+    return None
 
 
 class Text:

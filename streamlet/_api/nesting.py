@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from streamlet._api.third_party import is_model
+
 T = TypeVar("T")
 
 MAX_NESTING = 200
@@ -35,7 +37,8 @@ def nests_too_deeply(records: Sequence[Any]) -> bool:
 
 def _is_container(value: object) -> bool:
     """Plain data only. Any other object may lead to much that is no part of the record."""
-    return isinstance(value, _CONTAINERS) or hasattr(type(value), "__dataclass_fields__")
+    kind = type(value)
+    return issubclass(kind, _CONTAINERS) or hasattr(kind, "__dataclass_fields__") or is_model(kind)
 
 
 def check_nesting(record: T) -> T:

@@ -3,7 +3,6 @@
 import base64
 import reprlib
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -12,6 +11,7 @@ from msgspec import Meta, Raw, Struct
 
 from streamlet._api.errors import MAX_MESSAGE_CHARS, JobFailed, describe, message_of
 from streamlet._api.failures import Cause, Failure, Origin
+from streamlet._api.formats import Json
 from streamlet._api.nesting import check_nesting
 from streamlet._api.stores import Store
 from streamlet._store.checkpoints import existing_head, path_of, read_blobs, read_manifest
@@ -21,6 +21,7 @@ FOLDER = "dead-letters"
 VERSION = 1
 """Letters outlive checkpoints and are read by other jobs, so they have a version of their own."""
 Encoding = Literal["json", "text", "base64", "repr"]
+_JSON: Json[Any] = Json()
 
 
 class LetterError(Struct):
@@ -68,15 +69,19 @@ def encode_letter(failure: Failure, time: datetime) -> bytes:
 
 
 def _payload(record: Any) -> tuple[Encoding, bytes]:
-    encode = msgspec.json.encode
+    encode = _JSON.encode
     if isinstance(record, bytes):
         try:
             return "text", encode(record.decode())
         except UnicodeDecodeError:
             return "base64", encode(record)
-    with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
+    try:
         # Formatted, since a record may hold raw JSON with line breaks of its own.
         return "json", msgspec.json.format(encode(check_nesting(record)), indent=-1)
+    except MemoryError:
+        raise
+    except Exception:  # A model's own serializers may raise anything.
+        pass
     try:
         text = repr(record)
     except Exception:

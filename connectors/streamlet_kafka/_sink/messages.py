@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from streamlet import Format
+from streamlet import Format, Json
 from streamlet.connector import Receipt, blame_format, blame_function
 from streamlet_kafka._topic_names import is_topic_name
 
@@ -16,6 +16,7 @@ Header = tuple[str, bytes | None]
 MAX_BATCH_BYTES = 4 * 2**20
 
 _BATCH_HEADER_BYTES = 61
+_JSON: Json[Any] = Json()
 
 
 class Messages(msgspec.Struct, array_like=True):
@@ -145,7 +146,7 @@ def _key_bytes(key: object) -> bytes | None:
         return key.encode()
     if isinstance(key, bytes | bytearray | memoryview):
         return bytes(key)
-    return None if key is None else msgspec.json.encode(key)
+    return None if key is None else _JSON.encode(key)
 
 
 def _header_list(headers: HeadersLike | None) -> list[Header] | None:

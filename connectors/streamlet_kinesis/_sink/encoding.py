@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from streamlet import Format
+from streamlet import Format, Json
 from streamlet.connector import blame_format, blame_function
 from streamlet_kinesis._sink.put_records import SendFailure
 
 _MAX_KEY_CHARS = 256
+_JSON: Json[Any] = Json()
 
 
 @dataclass(slots=True)
@@ -50,7 +49,7 @@ def _partition_key(key: object) -> tuple[str, int]:
     if key is None:
         raise ValueError("Kinesis needs a partition key, and key= returned None")
     if not isinstance(key, str):
-        key = (key if isinstance(key, bytes) else msgspec.json.encode(key)).decode()
+        key = (key if isinstance(key, bytes) else _JSON.encode(key)).decode()
     if not 0 < len(key) <= _MAX_KEY_CHARS:
         raise ValueError(
             f"a partition key has 1 to {_MAX_KEY_CHARS} characters, and key= returned {len(key)}"
