@@ -17,6 +17,7 @@ from streamlet._api.failures import (
 )
 from streamlet._api.formats import Bytes, Format, Gzip, Json, Text
 from streamlet._api.job import Job
+from streamlet._api.json_lines import JsonLines
 from streamlet._api.map_state import MapState
 from streamlet._api.sources import Record
 from streamlet._api.stream import FoldedStream, KeyedStream, Stream, WindowedStream
@@ -43,6 +44,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "Json",
+    "JsonLines",
     "KeyedStream",
     "MapState",
     "Origin",

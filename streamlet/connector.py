@@ -6,6 +6,7 @@ from streamlet._api.formats import check_format
 from streamlet._api.sinks import Receipt, Recovery, Sink, SinkContext, Writer
 from streamlet._api.sources import Chunk, Details, Listing, Source, Split, SplitReader
 from streamlet._api.stand_ins import StandIn
+from streamlet._api.steps import check_function
 from streamlet._api.stores import Store
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "blame_format",
     "blame_function",
     "check_format",
+    "check_function",
 ]

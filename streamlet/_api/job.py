@@ -22,7 +22,7 @@ class Job:
     """A dataflow. `on_failure` serves every step that has no handler of its own."""
 
     def __init__(self, name: str, *, on_failure: FailureHandler | None = None) -> None:
-        check_function(on_failure, "on_failure", optional=True)
+        check_function(on_failure, "on_failure", "failure", optional=True)
         self.name = check_name(name, "a job's name")
         self._on_failure = on_failure
         self._graph = Graph()
@@ -50,7 +50,7 @@ class Job:
                 f"source() needs a source, such as KinesisSource(stream), not {source!r}"
             )
         check_format(getattr(inner, "format", None))
-        check_function(event_time, "event_time", optional=True)
+        check_function(event_time, "event_time", "value", optional=True)
         step = SourceStep(
             kind="source",
             name=check_name(id, "an id"),

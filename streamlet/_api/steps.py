@@ -43,7 +43,7 @@ class Edge(NamedTuple):
         return self.step.name if self.output == MAIN else f"{self.step.name}.{self.output}"
 
 
-def _user_line() -> str:
+def user_line() -> str:
     frame = inspect.currentframe()
     while frame and not is_user_code(frame.f_code.co_filename):
         frame = frame.f_back
@@ -58,7 +58,7 @@ class Step:
     name: str
     inputs: tuple[Edge, ...] = ()
     on_failure: FailureHandler | None = None
-    where: str = field(default_factory=_user_line)
+    where: str = field(default_factory=user_line)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -122,7 +122,7 @@ class Graph:
         self._uses: Counter[str] = Counter()
 
     def add(self, step: StepT) -> StepT:
-        check_function(step.on_failure, "on_failure", optional=True)
+        check_function(step.on_failure, "on_failure", "failure", optional=True)
         self.steps.append(step)
         return step
 
@@ -144,11 +144,31 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def check_function(function: object, what: str, *, optional: bool = False) -> None:
-    if not callable(function) and not (optional and function is None):
+def check_function(
+    function: object, what: str, *arguments: str, optional: bool = False, may_be_async: bool = False
+) -> None:
+    """Refuse what cannot be called with as many `arguments`, which are named for the message."""
+    if optional and function is None:
+        return
+    if not callable(function):
         raise InvalidJob(f"{what} needs a function, not {function!r}")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    if is_async and not may_be_async:
         raise InvalidJob(f"{what} cannot take an async function: only map_batch can")
+    try:
+        # A decorator may supply some of the arguments, so it is the wrapper that counts.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Many built-ins have no signature.
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        name = getattr(function, "__name__", type(function).__name__)
+        takes, given = ", ".join(signature.parameters), ", ".join(arguments)
+        raise InvalidJob(
+            f"{what} ({user_line()}) calls its function with ({given}), but {name} takes "
+            f"({takes}): make it take ({given}), and give any other parameter a default"
+        ) from None
 
 
 def check_count(count: int, what: str, least: int = 1, most: int = 10**9) -> int:

@@ -72,8 +72,7 @@ class Stream(Generic[T]):
         on_failure: FailureHandler[T] | None = None,
     ) -> "Stream[U]":
         """Call a blocking or async `fn` on lists of records. It returns one result for each."""
-        if not callable(fn):
-            raise InvalidJob(f"map_batch needs a function, not {fn!r}")
+        check_function(fn, "map_batch", "values", may_be_async=True)
         return self._then(
             MapBatchStep,
             "map_batch",
@@ -133,7 +132,7 @@ class Stream(Generic[T]):
         return Stream(self._graph, Edge(step))
 
     def _apply(self, kind: str, fn: Function, on_failure: FailureHandler | None) -> "Stream[Any]":
-        check_function(fn, kind)
+        check_function(fn, kind, "value")
         return self._then(FunctionStep, kind, on_failure, function=fn)
 
 
@@ -156,9 +155,9 @@ class KeyedStream(Generic[K, T]):
         on_failure: FailureHandler[T] | None = None,
     ) -> Stream[U]:
         """Call `fn(value, ctx)` with its key's state. It yields, or returns a list or None."""
-        check_function(fn, "process")
-        check_function(on_timer, "on_timer", optional=True)
-        check_function(migrate, "migrate", optional=True)
+        check_function(fn, "process", "value", "ctx")
+        check_function(on_timer, "on_timer", "ctx", optional=True)
+        check_function(migrate, "migrate", "old", optional=True)
         return self._stream._then(
             ProcessStep,
             "process",
@@ -201,9 +200,9 @@ class WindowedStream(Generic[K, T]):
         on_failure: FailureHandler[T] | None = None,
     ) -> "FoldedStream[WindowResult[K, S], T]":
         """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet."""
-        check_function(fn, "fold")
-        check_function(merge, "merge", optional=True)
-        check_function(migrate, "migrate", optional=True)
+        check_function(fn, "fold", "state", "value")
+        check_function(merge, "merge", "state", "other", optional=True)
+        check_function(migrate, "migrate", "old", optional=True)
         results = self._stream._then(
             FoldStep,
             "fold",
