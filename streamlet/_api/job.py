@@ -9,10 +9,18 @@ from streamlet._api.failures import FailureHandler
 from streamlet._api.formats import check_format
 from streamlet._api.options import Options, size_bytes
 from streamlet._api.sources import Source, WithRecords
-from streamlet._api.steps import Edge, Graph, SourceStep, check_function, check_name
+from streamlet._api.steps import (
+    IDLE_AFTER_S,
+    Edge,
+    Graph,
+    SourceStep,
+    check_function,
+    check_name,
+    user_line,
+)
 from streamlet._api.stores import Store
 from streamlet._api.stream import Stream
-from streamlet._api.times import Duration, Instant, duration_micros, seconds
+from streamlet._api.times import Duration, Instant, seconds
 
 T = TypeVar("T")
 Location = str | PathLike[str] | Store
@@ -32,17 +40,16 @@ class Job:
         source: Source[T, Any] | WithRecords[T],
         *,
         id: str,
-        event_time: Callable[[T], Instant] | None = None,
+        event_time: Callable[[T], Instant] | Literal["arrival"] | None = None,
         max_delay: Duration = 0,
-        idle_after: Duration = 60,
+        idle_after: Duration = IDLE_AFTER_S,
         follow_clock: bool = False,
         on_failure: FailureHandler | None = None,
     ) -> Stream[T]:
         """Start a stream.
 
-        A split's watermark trails its newest `event_time` by `max_delay`. A split that is caught
-        up and quiet for `idle_after` stops holding time back. With `follow_clock`, time goes on
-        by the clock while every split is idle.
+        `event_time` and the next three are those of `Stream.event_time`. With `"arrival"`, a
+        record's time is when the source received it, or else when the job reads it.
         """
         inner = source.source if isinstance(source, WithRecords) else source
         if not isinstance(inner, Source):
@@ -50,7 +57,13 @@ class Job:
                 f"source() needs a source, such as KinesisSource(stream), not {source!r}"
             )
         check_format(getattr(inner, "format", None))
-        check_function(event_time, "event_time", "value", optional=True)
+        if not isinstance(event_time, str):
+            check_function(event_time, "event_time", "value", optional=True)
+        elif event_time != "arrival":
+            raise InvalidJob(
+                f'event_time ({user_line()}) needs "arrival" or a function, not {event_time!r}: '
+                f"for a field, write lambda value: value[{event_time!r}]"
+            )
         step = SourceStep(
             kind="source",
             name=check_name(id, "an id"),
@@ -58,10 +71,9 @@ class Job:
             source=inner,
             with_records=inner is not source,
             event_time=event_time,
-            max_delay_micros=duration_micros(max_delay, "max_delay"),
-            idle_after_s=seconds(idle_after, "idle_after"),
-            follow_clock=follow_clock,
+            stamped_by=id if event_time else None,
         )
+        step.set_timing(max_delay, idle_after, follow_clock)
         return Stream(self._graph, Edge(self._graph.add(step)))
 
     def run(

@@ -68,6 +68,9 @@ class Chunk(Generic[P]):
     _: KW_ONLY
     details: Callable[[int], Details[P]] | None = None
     """Describes the payload at an index, on demand. Without it, checkpoints fall between chunks."""
+    arrivals: Callable[[], Sequence[float] | None] | None = None
+    """Gives, on demand, when the server received each payload, in epoch seconds; or None if it does
+    not say. A record moves event time no further. Without it, "arrival" is the details' `time`."""
     caught_up: bool = False
     """The split holds nothing newer for now."""
     ended: bool = False

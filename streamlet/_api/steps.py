@@ -6,16 +6,18 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from streamlet._api.errors import InvalidJob, is_user_code
 from streamlet._api.failures import FailureHandler
 from streamlet._api.sinks import Sink
 from streamlet._api.sources import Source
+from streamlet._api.times import Duration, duration_micros, seconds
 from streamlet._api.windows import Window
 
 Function = Callable[..., Any]
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
+IDLE_AFTER_S = 60
 
 
 MAIN, LATE = "main", "late"
@@ -63,12 +65,21 @@ class Step:
 
 @dataclass(eq=False, kw_only=True)
 class SourceStep(Step):
+    """It holds the settings of its event time, also where a later step is what stamps records."""
+
     source: Source
     with_records: bool
-    event_time: Function | None
-    max_delay_micros: int
-    idle_after_s: float
-    follow_clock: bool
+    event_time: Function | Literal["arrival"] | None = None
+    stamped_by: str | None = None
+    """The name of that step, or its own."""
+    max_delay_micros: int = 0
+    idle_after_s: float = IDLE_AFTER_S
+    follow_clock: bool = False
+
+    def set_timing(self, max_delay: Duration, idle_after: Duration, follow_clock: bool) -> None:
+        self.max_delay_micros = duration_micros(max_delay, "max_delay")
+        self.idle_after_s = seconds(idle_after, "idle_after")
+        self.follow_clock = follow_clock
 
 
 @dataclass(eq=False, kw_only=True)
@@ -132,6 +143,29 @@ class Graph:
         stem = f"{kind}:{label}" if label.isidentifier() else kind
         self._uses[stem] += 1
         return stem if stem != kind and self._uses[stem] == 1 else f"{stem}:{self._uses[stem]}"
+
+
+def source_to_stamp(edge: Edge) -> SourceStep:
+    """The source whose time an `event_time` step that reads `edge` would set."""
+    subject, step = f"event_time ({user_line()})", edge.step
+    while isinstance(step, FunctionStep | MapBatchStep) and step.kind != "key_by":
+        step = step.inputs[0].step
+    if not isinstance(step, SourceStep) and step.kind != "event_time":
+        raise InvalidJob(
+            f'{subject} comes after "{step.name}" ({step.where}), where records no longer belong '
+            "to one split: call it on each source's stream, before any union or key_by"
+        )
+    if not isinstance(step, SourceStep) or step.event_time:
+        raise InvalidJob(
+            f'{subject} sets the time of "{step.name}" ({step.where}) a second time: '
+            "set it once for each source, before the stream branches"
+        )
+    if step.max_delay_micros or step.follow_clock or step.idle_after_s != IDLE_AFTER_S:
+        raise InvalidJob(
+            f"{subject} would replace the max_delay, idle_after or follow_clock of source "
+            f'"{step.name}" ({step.where}): pass them to event_time instead'
+        )
+    return step
 
 
 def check_name(name: str, what: str) -> str:

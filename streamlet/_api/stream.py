@@ -11,6 +11,7 @@ from streamlet._api.errors import InvalidJob
 from streamlet._api.failures import FailureHandler
 from streamlet._api.sinks import Sink
 from streamlet._api.steps import (
+    IDLE_AFTER_S,
     LATE,
     Edge,
     FoldStep,
@@ -25,8 +26,10 @@ from streamlet._api.steps import (
     check_count,
     check_function,
     check_name,
+    source_to_stamp,
+    user_line,
 )
-from streamlet._api.times import Duration, duration_micros, seconds
+from streamlet._api.times import Duration, Instant, duration_micros, seconds
 from streamlet._api.windows import Window, WindowResult
 
 T = TypeVar("T", covariant=True)
@@ -82,6 +85,33 @@ class Stream(Generic[T]):
             max_wait_s=seconds(max_wait, "max_wait"),
             concurrency=check_count(concurrency, "concurrency", most=MAX_CONCURRENCY),
         )
+
+    def event_time(
+        self,
+        fn: Callable[[T], Instant],
+        *,
+        max_delay: Duration = 0,
+        idle_after: Duration = IDLE_AFTER_S,
+        follow_clock: bool = False,
+        on_failure: FailureHandler[T] | None = None,
+    ) -> "Stream[T]":
+        """Give each record the time that `fn` returns: once a source, before `union` or `key_by`.
+
+        A split's watermark trails its newest time by `max_delay`. A split that is caught up, and
+        has brought no record here for `idle_after`, stops holding time back. With `follow_clock`,
+        time goes on by the clock while every split is idle.
+        """
+        if isinstance(fn, str):
+            raise InvalidJob(
+                f"event_time ({user_line()}) needs a function, not {fn!r}: "
+                'for the time of arrival, pass event_time="arrival" to job.source'
+            )
+        check_function(fn, "event_time", "value")
+        source = source_to_stamp(self._edge)
+        source.set_timing(max_delay, idle_after, follow_clock)
+        stamped = self._then(Step, "event_time", on_failure)
+        source.event_time, source.stamped_by = fn, stamped._edge.step.name
+        return stamped
 
     @overload
     def union(self, other: "Stream[U]", /) -> "Stream[T | U]": ...

@@ -63,8 +63,10 @@ class Splits:
     def moved(self, moved: dict[str, SplitProgress], load: list[int]) -> None:
         self._progress.update(moved)
         for split, progress in moved.items():
-            if progress.done:
-                load[self.workers.pop(split)] -= 1
+            # An `event_time` step may move a split's watermark after its source is done with it.
+            if not progress.done or split not in self.workers:
+                continue
+            load[self.workers.pop(split)] -= 1
             saved = self.lineage.splits.get(split)
             if progress.ended and saved and not saved.ended:
                 self.unsaved_ends.add(split)

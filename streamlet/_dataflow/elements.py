@@ -1,8 +1,9 @@
 """What flows between steps."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, islice
+from itertools import accumulate, chain, compress, count, islice, repeat
 from typing import Any, NamedTuple
 
 from streamlet._api.failures import Origin
@@ -30,15 +31,30 @@ class Batch:
     keys: Sequence[Any] | None = None
     """Between `key_by` and the step that follows it; and so are `groups`, the keys' groups."""
     groups: Sequence[int] | None = None
+    indexes: Sequence[int] | None = None
+    """Until event time is set: which payload of `chunk` each record came from."""
+    chunk: Any = None
+    """The source's `QueuedChunk`, which knows the split and the arrivals."""
 
     def __post_init__(self) -> None:
-        for column in (self.times, self.keys, self.groups):
+        for column in (self.times, self.keys, self.groups, self.indexes):
             if column is not None and len(column) != len(self.values):
                 raise ValueError(f"a batch of {len(self.values)} has a column of {len(column)}")
 
     def with_values(self, values: Sequence[Any]) -> "Batch":
         """One new value in the place of each."""
-        return Batch(values, self.times, self.origin, self.size_bytes, self.keys, self.groups)
+        return self._select(lambda column: column, self.origin, self.size_bytes, values)
+
+    def with_lists(self, lists: Sequence[Sequence[Any]]) -> "Batch":
+        """Any number of new values in the place of each."""
+        sizes, origin = list(map(len, lists)), self.origin
+        ends = list(accumulate(sizes))
+        return self._select(
+            lambda column: list(chain.from_iterable(map(repeat, column, sizes))),
+            lambda index: origin(bisect_right(ends, index)),
+            self.size_bytes,
+            list(chain.from_iterable(lists)),
+        )
 
     def where(self, keep: Sequence[object]) -> "Batch":
         origin = self.origin
@@ -71,12 +87,17 @@ class Batch:
         return (self.part(start, min(start + most, size)) for start in range(0, size, most))
 
     def _select(
-        self, select: Callable[[Sequence[Any]], Sequence[Any]], origin: Trace, size_bytes: int
+        self,
+        select: Callable[[Sequence[Any]], Sequence[Any]],
+        origin: Trace,
+        size_bytes: int,
+        values: Sequence[Any] | None = None,
     ) -> "Batch":
         """Every way to take some of the records passes here, so that no column is left behind."""
-        columns = (self.times, self.keys, self.groups)
-        times, keys, groups = (None if column is None else select(column) for column in columns)
-        return Batch(select(self.values), times, origin, size_bytes, keys, groups)
+        columns = (self.times, self.keys, self.groups, self.indexes)
+        times, keys, groups, indexes = [None if c is None else select(c) for c in columns]
+        values = select(self.values) if values is None else values
+        return Batch(values, times, origin, size_bytes, keys, groups, indexes, self.chunk)
 
 
 class Watermark(NamedTuple):

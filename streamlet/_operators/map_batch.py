@@ -4,6 +4,7 @@ import inspect
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from streamlet._api.errors import InvalidJob, describe
@@ -52,6 +53,9 @@ class MapBatch(Operator):
 
     def pending(self) -> int:
         return sum(len(call.items) for call in self._calls)
+
+    def oldest_batch(self) -> Batch | None:
+        return self._calls[0].items[0].batch if self._calls else super().oldest_batch()
 
     def holdup(self) -> str | None:
         slow_s = min(SLOW_CALL_S, self._env.options.checkpoint_timeout_s / 4)
@@ -106,7 +110,10 @@ class MapBatch(Operator):
         while True:
             yield from until(lambda: self._calls and self._calls[0].done)
             call = self._calls[0]
-            yield from self._emit(_results([i for i in call.items if i.result is not SETTLED]))
+            passing = (item for item in call.items if item.result is not SETTLED)
+            # Records that have yet to get their event time stay with others of their chunk.
+            for _, items in groupby(passing, lambda item: item.batch.chunk):
+                yield from self._emit(_results(list(items)))
             self._calls.popleft()
             if call.watermark:
                 self._broadcast(call.watermark)
@@ -167,9 +174,12 @@ class MapBatch(Operator):
 
 def _results(items: list[_Item]) -> Batch:
     times = [item.batch.times[item.index] for item in items if item.batch.times]
+    indexes = [item.batch.indexes[item.index] for item in items if item.batch.indexes]
     return Batch(
         [item.result for item in items],
         times if len(times) == len(items) else None,
         lambda index: items[index].batch.origin(items[index].index),
         sum(item.batch.size_bytes // len(item.batch.values) for item in items),
+        indexes=indexes or None,
+        chunk=items[0].batch.chunk,
     )

@@ -72,6 +72,7 @@ class Operator:
         self._env = env
         self._host = env.host
         self._retrying = False
+        self._batch: Batch | None = None
 
     def open(self) -> Task[None]:
         yield from ()
@@ -89,6 +90,10 @@ class Operator:
 
     def pending(self) -> int:
         return 0
+
+    def oldest_batch(self) -> Batch | None:
+        """The first that it has taken and not yet passed on in full."""
+        return self._batch
 
     def state_status(self) -> StateStatus | None:
         return None
@@ -115,8 +120,10 @@ class Operator:
 
     def _handle(self, element: Element) -> Task[None]:
         if isinstance(element, Batch):
+            self._batch = element
             yield from until(self._may_take_more)
             yield from self._on_batch(element, self.input.port)
+            self._batch = None
             self.counts.records_in += len(element.values)
         elif isinstance(element, Watermark):
             yield from self._on_watermark(element)

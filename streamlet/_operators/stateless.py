@@ -1,7 +1,5 @@
 """`map`, `filter`, `flat_map` and `key_by`."""
 
-from bisect import bisect_right
-from itertools import accumulate, chain, repeat
 from typing import Any
 
 from streamlet._api.nesting import check_nesting, nests_too_deeply
@@ -34,12 +32,7 @@ class Filter(_Stateless):
 class FlatMap(_Stateless):
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         lists, batch = yield from self._apply(self._expand, batch)
-        ends, origin = list(accumulate(map(len, lists))), batch.origin
-        times = batch.times and list(chain.from_iterable(map(repeat, batch.times, map(len, lists))))
-        values = list(chain.from_iterable(lists))
-        yield from self._emit(
-            Batch(values, times, lambda index: origin(bisect_right(ends, index)), batch.size_bytes)
-        )
+        yield from self._emit(batch.with_lists(lists))
 
     def _expand(self, value: Any) -> list[Any]:
         results = self._function(value)

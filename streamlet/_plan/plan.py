@@ -17,17 +17,35 @@ class Plan:
         self.on_failure = job._on_failure
         self.steps = list(job._graph.steps)
         self._sources: dict[Step, list[SourceStep]] = {}
+        self._untimed: dict[Step, SourceStep | None] = {}
         for step in self.steps:
-            inherited = [source for edge in step.inputs for source in self._sources[edge.step]]
-            self._sources[step] = (
-                [step] if isinstance(step, SourceStep) else list(dict.fromkeys(inherited))
-            )
+            if isinstance(step, SourceStep):
+                self._sources[step] = [step]
+                self._untimed[step] = None if step.stamped_by == step.name else step
+                continue
+            inherited = (source for edge in step.inputs for source in self._sources[edge.step])
+            self._sources[step] = list(dict.fromkeys(inherited))
+            untimed = next(filter(None, (self._untimed[edge.step] for edge in step.inputs)), None)
+            self._untimed[step] = None if step.kind == "event_time" else untimed
 
     def of(self, kind: type[StepT]) -> list[StepT]:
         return [step for step in self.steps if isinstance(step, kind)]
 
     def sources_of(self, step: Step) -> list[SourceStep]:
         return self._sources[step]
+
+    def untimed_source(self, step: Step) -> SourceStep | None:
+        """A source some of whose records leave `step` with no event time, if there is one."""
+        return self._untimed[step]
+
+    def path_to_event_time(self, source: SourceStep) -> list[Step]:
+        """The steps from after a source up to its `event_time` step. Empty if it has none."""
+        path: list[Step] = []
+        step = next((step for step in self.steps if step.name == source.stamped_by), source)
+        while step is not source:
+            path.insert(0, step)
+            step = step.inputs[0].step
+        return path
 
     def peers_of(self, source: SourceStep) -> set[str]:
         """The sources that share keyed state with this one, and so keep pace with it."""

@@ -60,9 +60,10 @@ def _check_keyed(step: KeyedStep, plan: Plan) -> None:
     need = "a window"
     if isinstance(step, ProcessStep):
         need = "on_timer" if step.on_timer else "ttl" if step.ttl_micros else ""
-    for source in plan.sources_of(step):
-        if need and source.event_time is None:
-            raise InvalidJob(
-                f'"{step.name}" ({step.where}) has {need}, which runs on event time: '
-                f'pass event_time= to source "{source.name}"'
-            )
+    if need and (source := plan.untimed_source(step)):
+        fix = f'pass event_time= to source "{source.name}", or call .event_time(...) on its stream'
+        if source.event_time:
+            fix = f'take its input from after the .event_time(...) of source "{source.name}"'
+        raise InvalidJob(
+            f'"{step.name}" ({step.where}) has {need}, which runs on event time: {fix}'
+        )

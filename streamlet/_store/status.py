@@ -35,6 +35,8 @@ class Counts(Struct, kw_only=True):
     busy_s: float = 0.0
     blocked_s: float = 0.0
     """Time spent waiting for room downstream."""
+    ahead: int = 0
+    """Records whose event time was after their arrival."""
 
     def add(self, other: "Counts") -> None:
         for name in self.__struct_fields__:

@@ -56,6 +56,7 @@ _METRICS: list[tuple[str, _Scope, Callable[[Any], float | None], str]] = [
     ("dropped_records_total", _COUNTS, lambda c: c.dropped, "Drop decisions."),
     ("dead_letters_total", _COUNTS, lambda c: c.dead_letters, "Records dead-lettered."),
     ("late_records_total", _COUNTS, lambda c: c.late, "Records that missed their window."),
+    ("ahead_records_total", _COUNTS, lambda c: c.ahead, "Records dated after their arrival."),
     ("busy_seconds_total", _COUNTS, lambda c: c.busy_s, "Time on a worker's thread."),
     ("blocked_seconds_total", _COUNTS, lambda c: c.blocked_s, "Time under backpressure."),
     ("pending_records", _STEP, lambda step: step.pending, "Records sent and not yet settled."),

@@ -67,7 +67,7 @@ def overview(status: Status, now: datetime) -> Iterator[RenderableType]:
 
 
 def steps(status: Status) -> Table:
-    headings = "<step in out rate busy blocked pending retries dropped dead_letters late"
+    headings = "<step in out rate busy blocked pending retries dropped dead_letters late ahead"
     return _table(headings, [_step_row(step) for step in status.steps], always=3)
 
 
@@ -110,7 +110,7 @@ def _labelled(label: str, message: str, style: str) -> Text:
 
 def _step_row(step: StepStatus) -> list[Cell]:
     counts = step.counts
-    troubles = (counts.retries, counts.dropped, counts.dead_letters, counts.late)
+    troubles = (counts.retries, counts.dropped, counts.dead_letters, counts.late, counts.ahead)
     return [
         step.name,
         f"{counts.records_in:,}",

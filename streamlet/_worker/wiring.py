@@ -14,6 +14,7 @@ from streamlet._operators.map_batch import MapBatch
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.process import Process
 from streamlet._operators.sink import SinkOperator
+from streamlet._operators.source.event_time import EventTimeOperator
 from streamlet._operators.source.operator import SourceOperator
 from streamlet._operators.stateless import Filter, FlatMap, KeyBy, Map
 from streamlet._operators.windows.fixed import FixedWindows
@@ -31,6 +32,7 @@ OPERATORS: dict[str, Callable[[Any, Environment], Operator]] = {
     "filter": Filter,
     "flat_map": FlatMap,
     "map_batch": MapBatch,
+    "event_time": EventTimeOperator,
     "union": Operator,
     "key_by": KeyBy,
     "process": Process,
@@ -53,6 +55,11 @@ class Wiring:
             channels = self._connect(step, plan, env.options.parallelism, mailbox)
             channels = channels or [self.controls[step.name]]
             self.operators[step.name].input = Gate(channels) if channels[1:] else channels[0]
+        for source in self.sources.values():
+            for step in plan.path_to_event_time(source.step):
+                source.path.append(operator := self.operators[step.name])
+                if isinstance(operator, EventTimeOperator):
+                    operator.source = source
 
     def _connect(self, step: Step, plan: Plan, workers: int, mailbox: Mailbox) -> list[Channel]:
         """Attach the step's inputs to their senders. Return the channels that it reads."""

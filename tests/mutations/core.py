@@ -283,7 +283,7 @@ MUTATIONS = [
         "columns-together",
         "A batch's columns travel together",
         "streamlet/_dataflow/elements.py",
-        "origin, size_bytes, keys, groups)",
+        "origin, size_bytes, keys, groups, indexes, self.chunk)",
         "origin, size_bytes)",
         _BLAME + "test_the_columns_of_a_batch_travel_together",
     ),

@@ -82,7 +82,7 @@ def test_the_json_keeps_its_field_names(streamlet, log):
         "name kind inputs chain counts pending in_per_s out_per_s busy blocked state"
     )
     assert names(status["steps"][0]["counts"]) == (
-        "records_in records_out retries dropped dead_letters late busy_s blocked_s"
+        "records_in records_out retries dropped dead_letters late busy_s blocked_s ahead"
     )
     assert names(status["sources"][0]) == "name lag_s progress watermark held_by split_counts"
     assert names(status["splits"][0]) == (

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from confluent_kafka import Message
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
 
 from streamlet.connector import Chunk, Details, SplitReader
 from streamlet_kafka._source.fetcher import SharedFetcher
@@ -32,6 +32,7 @@ class PartitionReader(SplitReader[Position]):
             list(map(Message.value, messages)),
             position,
             details=partial(_details, messages, position.topic_id),
+            arrivals=partial(_arrivals, messages),
             caught_up=caught_up,
             stopped=stopped,
             lag_s=self._lag_s(messages, caught_up),
@@ -71,6 +72,14 @@ def _details(messages: list[Message], topic_id: str, index: int) -> Details[Posi
         time=None if time_ms is None else _EPOCH + timedelta(milliseconds=time_ms),
         headers=headers_of(message) or (),
     )
+
+
+def _arrivals(messages: list[Message]) -> list[float] | None:
+    """Any other kind of timestamp is the producer's. A topic may change its kind at any time."""
+    if messages[0].timestamp()[0] != TIMESTAMP_LOG_APPEND_TIME:
+        return None
+    kinds, times_ms = zip(*map(Message.timestamp, messages), strict=True)
+    return [time_ms / 1000 for time_ms in times_ms] if len(set(kinds)) == 1 else None
 
 
 def _time_ms(message: Message) -> int | None:

@@ -52,6 +52,7 @@ def to_chunk(
         payloads,
         Finished(position.horizon) if ended else position,
         details=_describer(records, start.horizon),
+        arrivals=lambda: [record.arrived_s for record in records],
         caught_up=caught_up,
         ended=ended,
         stopped=not ended and (passed_stop or quiet_past_stop),

@@ -22,6 +22,7 @@ from streamlet._api.sources import Chunk, SplitReader
 from streamlet._api.steps import SourceStep
 from streamlet._api.times import format_duration
 from streamlet._operators.operator import Environment
+from streamlet._operators.source.alignment import Alignment
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
 from streamlet._operators.source.read_budget import ReadBudget
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, sleep, until
@@ -50,18 +51,17 @@ class Fetcher:
         self,
         step: SourceStep,
         env: Environment,
-        is_ahead: Callable[[OpenSplit], bool],
         mark_active: Callable[[OpenSplit], None],
     ) -> None:
         """`mark_active` is called for a split that has records, or is not seen to be empty."""
         self.queue: deque[QueuedChunk] = deque()
         self.open_splits: dict[str, OpenSplit] = {}
+        self.alignment = Alignment(step.max_delay_micros)
         self._name = step.name
         self._source = step.source
         self._host = env.host
         self._threads = env.host.threads()
         self._patience_s = env.options.checkpoint_timeout_s
-        self._is_ahead = is_ahead
         self._mark_active = mark_active
         self.unopened: deque[OpenSplit] = deque()
         self._due: list[tuple[float, int, OpenSplit]] = []
@@ -77,10 +77,16 @@ class Fetcher:
         queued.split.queued -= 1
         if queued.split.done:
             del self.open_splits[queued.split.id]
-        self.reconsider(queued.split)
+        self._reconsider(queued.split)
         self._host.wake()
 
-    def reconsider(self, split: OpenSplit) -> None:
+    def resume_aligned(self) -> None:
+        """Go on with the splits that are no longer too far ahead."""
+        for split in self.alignment.release():
+            self._reconsider(split)
+            self._host.wake()
+
+    def _reconsider(self, split: OpenSplit) -> None:
         if split.paused and not self._must_pause(split):
             split.paused = False
             self._schedule(split, 0)
@@ -94,6 +100,7 @@ class Fetcher:
                 split = self.unopened.popleft()
                 self.open_splits[split.id] = split
                 split.last_record_at, split.reading = self._host.now(), True
+                self.alignment.track(split)
                 self._schedule(split, 0)
             yield self._start_reads()
 
@@ -123,7 +130,7 @@ class Fetcher:
             yield from result_of(future)
 
     def _must_pause(self, split: OpenSplit) -> bool:
-        return split.queued >= CHUNKS_AHEAD or self._is_ahead(split)
+        return split.queued >= CHUNKS_AHEAD or self.alignment.holds_back(split)
 
     def _schedule(self, split: OpenSplit, delay_s: float) -> None:
         due_at = self._host.now() + delay_s

@@ -1,10 +1,13 @@
 """A split on the worker that reads it."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from streamlet._api.sources import Chunk, Split, SplitReader
+from streamlet._api.times import MICROS
 from streamlet._dataflow.messages import SplitProgress
 from streamlet._scheduler.tasks import WHEN_WOKEN
 
@@ -20,6 +23,10 @@ class OpenSplit(SplitProgress):
     caught_up: bool = False
     lag_s: float | None = None
     share_read: float | None = None
+    recent_watermarks: tuple[int, ...]
+    """After each of its last few reads, oldest first."""
+    ahead_at: int | None = None
+    """Our clock at a record that was ahead of it. Time goes there once the split is caught up."""
 
     reader: SplitReader | None = None
     call: Future[Any] | None = None
@@ -45,10 +52,20 @@ class OpenSplit(SplitProgress):
         return SplitProgress(self.watermark, self.idle, self.reading, self.done, self.ended)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class QueuedChunk:
     split: OpenSplit
     chunk: Chunk
     size_bytes: int
     fetched_at: float
     emitted: int = 0
+
+    def arrivals(self, indexes: Sequence[int]) -> list[int] | None:
+        """When the server received these payloads, if it says."""
+        known = self._arrivals
+        return None if known is None else [known[index] for index in indexes]
+
+    @cached_property
+    def _arrivals(self) -> list[int] | None:
+        times_s = self.chunk.arrivals() if self.chunk.arrivals else None
+        return None if times_s is None else [round(time_s * MICROS) for time_s in times_s]

@@ -5,30 +5,31 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.failures import Origin, blame_format
 from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.sources import Chunk, Record, Split
 from streamlet._api.steps import SourceStep
-from streamlet._api.times import END_OF_TIME, MICROS, to_datetime, to_micros
+from streamlet._api.times import to_micros
 from streamlet._dataflow.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
 from streamlet._dataflow.messages import Snapshot
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.pending_limit import MIN_PENDING_RECORDS
 from streamlet._operators.source.fetcher import Fetcher
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
+from streamlet._operators.source.stamping import StampingOperator
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._store.manifest import SplitState
 
 SLOW_BATCH_S = 0.1
 """Batches shrink while they take longer than this, so that a barrier never waits long."""
-MAX_FUTURE_MICROS = 86400 * MICROS
-MAX_LEAD_MICROS = 60 * MICROS
-"""How far a split may run ahead of the others, beyond `max_delay`, before it is paused."""
+LEAD_READS = 2
+"""How many reads a split may make after it has run too far ahead of the others."""
 
 
-class SourceOperator(Operator):
+class SourceOperator(StampingOperator):
     """Decodes what its `Fetcher` has queued. Its `input` brings only barriers and watermarks.
 
     The worker calls `assign` and `align` as the coordinator's messages arrive, and sends it what is
@@ -41,29 +42,44 @@ class SourceOperator(Operator):
         self.moved: dict[str, OpenSplit] = {}
         """Splits whose progress the coordinator has yet to hear of."""
         self.has_finished_split = False
-        self._step = step
-        self._fetcher = Fetcher(step, env, self.is_ahead, self._mark_active)
+        self.path: list[Operator] = []
+        """The operators from after this one up to its `event_time` step, if it has one."""
+        self.step = step
+        self._fetcher = Fetcher(step, env, self._mark_active)
         self.queue = self._fetcher.queue
+        self.is_ahead = self._fetcher.alignment.is_ahead
         self._decode_position = msgspec.json.Decoder(step.source.position_type).decode
         self._unsaved: dict[str, OpenSplit] = {}
+        self._last_saved: dict[str, OpenSplit] = {}
         self._batch_records = 1
         self._batch_s = 0.0
-        self._slowest_elsewhere = self._slowest = END_OF_TIME
 
     def assign(self, split_id: str, state: SplitState, stop: msgspec.Raw | None) -> None:
         position = self._decode_position(state.position)
         stop_at = None if stop is None else self._decode_position(stop)
         listed = Split(split_id, position, parents=state.parents, stop=stop_at)
-        self.splits[split_id] = OpenSplit(state.watermark, listed=listed, position=position)
+        recent = (state.watermark,) * (LEAD_READS + 1)
+        self.splits[split_id] = OpenSplit(
+            state.watermark, listed=listed, position=position, recent_watermarks=recent
+        )
         self._fetcher.unopened.append(self.splits[split_id])
 
     def align(self, slowest_elsewhere: int) -> None:
         """Hear the lowest watermark of the splits that other workers and sources are reading."""
-        self._slowest_elsewhere = slowest_elsewhere
-        self._align()
+        self._fetcher.alignment.slowest_elsewhere = slowest_elsewhere
+        self._fetcher.resume_aligned()
 
-    def is_ahead(self, split: OpenSplit) -> bool:
-        return split.watermark > self._slowest + self._step.max_delay_micros + MAX_LEAD_MICROS
+    def note_progress(self, split: OpenSplit) -> None:
+        self.moved[split.id] = split
+        self._fetcher.alignment.track(split)
+        self._fetcher.resume_aligned()
+
+    def update_saved_watermarks(self) -> None:
+        """The barrier has reached the `event_time` step, so all before it have their times."""
+        assert self.snapshot
+        saved = self.snapshot.splits
+        for id, split in self._last_saved.items():
+            saved[id] = replace(saved[id], watermark=split.watermark)
 
     def _mark_active(self, split: OpenSplit) -> None:
         """Time passes an idle split, and would make any record that it holds late."""
@@ -109,16 +125,18 @@ class SourceOperator(Operator):
             payloads = chunk.payloads[start : start + most]
             origin = partial(_origin, self.name, split.id, chunk, start)
             batch = Batch(payloads, None, origin, record_bytes * len(payloads))
-            batch = yield from self._decode(batch, split, chunk, start)
+            batch.indexes, batch.chunk = range(start, start + len(payloads)), queued
+            batch = yield from self._decode(batch)
+            if self.step.stamped_by == self.name:
+                batch = yield from self._stamp(batch, self.step)
+            elif not self.step.event_time:
+                batch = Batch(batch.values, None, origin=batch.origin, size_bytes=batch.size_bytes)
+                split.last_record_at, split.idle = queued.fetched_at, False
             yield from self._emit(batch)
 
             self.counts.records_in += len(payloads)
             queued.emitted += len(payloads)
             split.records += len(payloads)
-            split.last_record_at, split.idle = queued.fetched_at, False
-            if batch.times:
-                newest = max(batch.times) - self._step.max_delay_micros
-                split.watermark = max(split.watermark, newest)
 
         if queued.emitted == total:
             self._finish_chunk(queued)
@@ -126,9 +144,8 @@ class SourceOperator(Operator):
             before, share = split.share_read or 0.0, (queued.emitted - start) / (total - start)
             split.share_read = before + (chunk.progress - before) * share
         self._unsaved[split.id] = split
-        if self._step.event_time or split.done:
-            self.moved[split.id] = split
-            self._align()
+        if self.step.event_time or split.done:
+            self.note_progress(split)
         return queued.emitted - start
 
     def _finish_chunk(self, queued: QueuedChunk) -> None:
@@ -137,47 +154,40 @@ class SourceOperator(Operator):
         split.ended, split.done = chunk.ended, chunk.ended or chunk.stopped
         split.caught_up, split.reading = chunk.caught_up, not (chunk.caught_up or split.done)
         split.lag_s, split.share_read = chunk.lag_s, chunk.progress
-        quiet_s = queued.fetched_at - split.last_record_at
-        is_empty = chunk.caught_up and not chunk.payloads and split.queued == 1 and not split.error
-        split.idle = is_empty and quiet_s >= self._step.idle_after_s
+        is_empty = chunk.caught_up and split.queued == 1 and not split.error
+        split.idle = is_empty and self._has_been_quiet(split, queued.fetched_at)
+        if chunk.caught_up and split.ahead_at is not None:
+            fetched = to_micros(self._host.wall() - (self._host.now() - queued.fetched_at))
+            reached = min(split.ahead_at, fetched) - self.step.max_delay_micros
+            split.watermark, split.ahead_at = max(split.watermark, reached), None
+        if chunk.payloads or chunk.caught_up:
+            split.recent_watermarks = (*split.recent_watermarks[1:], split.watermark)
         self.has_finished_split |= split.done
         self._fetcher.finish_chunk()
 
-    def _decode(self, batch: Batch, split: OpenSplit, chunk: Chunk, start: int) -> Task[Batch]:
-        decode: Callable[[Any], Any] = self._step.source.format.decode
+    def _has_been_quiet(self, split: OpenSplit, until: float) -> bool:
+        """Records that were filtered out do not count. Those still on their way yet may."""
+        for operator in self.path:
+            if batch := operator.oldest_batch():
+                until = min(until, batch.chunk.fetched_at)
+        quiet_s = until - split.last_record_at
+        return quiet_s > 0 and quiet_s >= self.step.idle_after_s
+
+    def _decode(self, batch: Batch) -> Task[Batch]:
+        decode: Callable[[Any], Any] = self.step.source.format.decode
         if not all(batch.values):
             decode = partial(_unless_tombstone, decode)
-        if self._step.with_records:
-            # Dropped records shift the rest, so `times` carries each payload's index for now.
-            batch.times = range(start, start + len(batch.values))
         values, batch = yield from self._apply(decode, batch, blame_format)
         if nests_too_deeply(values):
             # Decoded again, so that the handler gets the payload, which a dead letter can hold.
             values, batch = yield from self._apply(
                 lambda payload: check_nesting(decode(payload)), batch, blame_format
             )
-        if batch.times is not None:
-            values = _as_records(values, batch.times, split.id, chunk)
-        batch = Batch(values, None, batch.origin, batch.size_bytes)
-        if self._step.event_time:
-            times, batch = yield from self._apply(self._stamper(self._step.event_time), batch)
-            batch.times = times
-        return batch
-
-    def _stamper(self, event_time: Callable[[Any], Any]) -> Callable[[Any], int]:
-        latest = round(self._host.wall() * MICROS) + MAX_FUTURE_MICROS
-
-        def stamp(value: Any) -> int:
-            time = to_micros(event_time(value))
-            if time > latest:
-                raise ValueError(
-                    f"the event time {to_datetime(time).isoformat()} is over a day in the future, "
-                    "and would close every window: check the producer's clock, and that a number "
-                    "is in seconds, not milliseconds"
-                )
-            return time
-
-        return stamp
+        if self.step.with_records:
+            values = _as_records(
+                values, batch.indexes or (), batch.chunk.split.id, batch.chunk.chunk
+            )
+        return batch.with_values(values)
 
     def _resize(self, records: int, took_s: float) -> None:
         # An average, since one batch may wait long for credit, which comes back in bursts.
@@ -188,17 +198,6 @@ class SourceOperator(Operator):
         elif records == self._batch_records and took_s < SLOW_BATCH_S:
             self._batch_records = min(MAX_BATCH_RECORDS, records + records // 4 + 1)
 
-    def _align(self) -> None:
-        if not self._step.event_time:
-            return
-        splits = self._fetcher.open_splits.values()
-        here = min((split.watermark for split in splits if split.reading), default=END_OF_TIME)
-        before, self._slowest = self._slowest, min(here, self._slowest_elsewhere)
-        if self._slowest > before:
-            for split in splits:
-                self._fetcher.reconsider(split)
-            self._host.wake()
-
     def _snapshot(self, barrier: Barrier) -> Task[Snapshot]:
         yield from ()
         # A position moves only here and at a chunk's end, past records that are emitted or settled.
@@ -206,11 +205,11 @@ class SourceOperator(Operator):
             head.split.position = head.chunk.details(head.emitted - 1).after
         splits = {}
         for split in self._unsaved.values():
-            position, parents = encode_position(self._step, split.position), split.listed.parents
+            position, parents = encode_position(self.step, split.position), split.listed.parents
             splits[split.id] = SplitState(position, tuple(parents), split.ended, split.watermark)
             if split.done:
                 del self.splits[split.id]
-        self._unsaved.clear()
+        self._last_saved, self._unsaved = self._unsaved, {}
         behind = any(split.error or not split.caught_up for split in self.splits.values())
         return Snapshot(splits=splits, records_read=self.counts.records_in, behind=behind)
 

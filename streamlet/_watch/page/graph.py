@@ -107,5 +107,5 @@ def _facts(step: StepStatus) -> str:
     return (
         f"{step.name}\n{counts.records_in:,} in, {counts.records_out:,} out, "
         f"{step.pending:,} pending\n{counts.retries:,} retries, {counts.dropped:,} dropped, "
-        f"{counts.dead_letters:,} dead letters, {counts.late:,} late"
+        f"{counts.dead_letters:,} dead letters, {counts.late:,} late, {counts.ahead:,} ahead"
     )
