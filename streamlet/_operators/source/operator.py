@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.failures import Origin, blame_format
+from streamlet._api.formats import decode_at_once
 from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.sources import Chunk, Record, Split
 from streamlet._api.steps import SourceStep
@@ -177,7 +178,8 @@ class SourceOperator(StampingOperator):
         decode: Callable[[Any], Any] = self.step.source.format.decode
         if not all(batch.values):
             decode = partial(_unless_tombstone, decode)
-        values, batch = yield from self._apply(decode, batch, blame_format)
+        if (values := decode_at_once(decode, batch.values)) is None:
+            values, batch = yield from self._apply(decode, batch, blame_format)
         if nests_too_deeply(values):
             # Decoded again, so that the handler gets the payload, which a dead letter can hold.
             values, batch = yield from self._apply(
