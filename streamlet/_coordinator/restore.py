@@ -40,9 +40,7 @@ class Restore:
         self._savepoint = savepoint
         self._calls = submit.calls
         self._stops: dict[str, dict[str, Raw]] | None = None
-        self._threads = (
-            submit.host.threads()
-        )  # One pool, as a host keeps each until the submit ends.
+        self._threads = submit.threads
 
     def begin(self, publisher: Publisher) -> Task[list[Discovery] | None]:
         """Leave a completed checkpoint that fits the job, and knows its sources' splits.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from streamlet._api.options import Options
 from streamlet._plan.plan import Plan
-from streamlet._scheduler.tasks import Host
+from streamlet._scheduler.tasks import Host, Threads
 from streamlet._store.retrying import StoreCalls
 
 
@@ -25,3 +25,8 @@ class Submission:
     drain: bool = False
     savepoints: dict[str, str | None] = field(default_factory=dict)
     """For each request, the manifest that is kept for it, once there is one."""
+    threads: Threads = field(init=False)
+    """The coordinator's one pool for connectors, as a host keeps each until the submit ends."""
+
+    def __post_init__(self) -> None:
+        self.threads = self.host.threads()

@@ -120,6 +120,8 @@ class Barrier(NamedTuple):
     """The run ends with this checkpoint."""
     drain: bool = False
     """Fire every window and timer first."""
+    savepoint: bool = False
+    """Another job may start from this checkpoint, so sinks leave no output open."""
 
 
 Element = Batch | Watermark | Barrier

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from msgspec.structs import astuple, replace
 
 from streamlet._coordinator.discovery import Discovery
+from streamlet._coordinator.sink_commits import SinkCommits
 from streamlet._coordinator.splits import Splits
 from streamlet._coordinator.status.diagnosis import bottlenecks, time_holdup
 from streamlet._coordinator.status.meter import Meter
@@ -43,6 +44,7 @@ class Monitor:
         self.finished = False
         self.drained = False
         self.error: str | None = None
+        self.commits: SinkCommits | None = None
         self._submit = submit
         self._host = submit.host
         self._run = run
@@ -69,6 +71,7 @@ class Monitor:
         self._earlier = {name: self._counts(name) for name in self._earlier}
         self._reports, self._stuck, self._sources, self._time_since = {}, {}, [], {}
         self._meters.clear()
+        self.commits = None
         self.phase, self.error = "restarting", error
         self._restarts += 1
         self._incidents.append(Incident(self._now(), None, "restart", error))
@@ -97,7 +100,8 @@ class Monitor:
         """What has stopped moving, and so may keep a checkpoint from completing."""
         reported = (holdup for report in self._reports.values() for holdup in report.holdups)
         own = (self._submit.calls.holdup, *(source.retrier.holdup for source in self._sources))
-        holdups = dict.fromkeys((*self._stuck.values(), *reported, *filter(None, own)))
+        commits = self.commits.holdups() if self.commits else ()
+        holdups = dict.fromkeys((*commits, *self._stuck.values(), *reported, *filter(None, own)))
         return list(holdups)[:MAX_HOLDUPS]
 
     def status(self, newest: Manifest | None = None) -> Status:
