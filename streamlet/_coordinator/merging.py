@@ -39,8 +39,8 @@ def first_to_merge(layers: Sequence[Layer]) -> int | None:
 class _Merge:
     layers: tuple[Layer, ...]
     first: int
-    prefix: str
-    """What the name of each of its files begins with."""
+    folder: str
+    """Its own, since a sweep must also spare the drafts that a store puts beside a file."""
     result: tuple[Layer, ...] | None = None
 
 
@@ -60,12 +60,12 @@ class Merger:
     def plan(self, newest: Manifest) -> None:
         for name, state in _keyed(newest):
             if name not in self._merges and (first := first_to_merge(state.layers)) is not None:
-                prefix = file_name(newest.number + 1, self._owner, f"{name}-merged.")
-                self._merges[name] = _Merge(state.layers[first:], first, prefix)
+                folder = file_name(newest.number + 1, f"{self._owner}-{name}-merged", "")
+                self._merges[name] = _Merge(state.layers[first:], first, folder)
                 self._submit.host.wake()
 
     def in_progress(self) -> tuple[str, ...]:
-        return tuple(merge.prefix for merge in self._merges.values())
+        return tuple(merge.folder for merge in self._merges.values())
 
     def is_far_behind(self, newest: Manifest) -> bool:
         long = (name for name, state in _keyed(newest) if len(state.layers) >= MAX_LAYERS)
@@ -106,7 +106,7 @@ class Merger:
             )
             if not rows.ids or self._merges.get(name) is not merge:
                 break
-            file, data = encode_file(f"{merge.prefix}{index}.state", rows, schema)
+            file, data = encode_file(f"{merge.folder}{index}.state", rows, schema)
             yield from calls.call(partial(calls.store.write, file.blob.file, data))
             files.append(file)
         return (Layer(tuple(files), schema),) if files else ()

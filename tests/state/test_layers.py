@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from pathlib import Path
+from pathlib import Path
 
 import pytest
 
@@ -93,8 +94,11 @@ def test_a_slow_merge_holds_no_checkpoint_up_and_its_files_are_not_swept(streaml
 
     def hold(name):
         if "merged" in name:
+            draft = Path(DIRECTORY, name).with_name(".draft")
+            draft.touch()
             merging.set()
             go_on.wait(60)
+            draft.unlink()
 
     submit(range(1, 101), count, state=int)
     with Running(streamlet, FaultyStore(DIRECTORY, after=hold)) as job:
