@@ -4,17 +4,18 @@ import contextlib
 import inspect
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from numbers import Integral
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from streamlet._api.errors import ConnectorError, InvalidJob
+from streamlet._api.errors import ConnectorError, InvalidJob, Rejected
 from streamlet._api.failures import Cause, blame_batch_call
 from streamlet._api.sinks import Receipt, Sink, SinkContext, Writer
 from streamlet._api.steps import check_count
@@ -30,8 +31,9 @@ LAST_CALL_WAIT_S = 1.0
 class BatchSink(Sink[T]):
     """Writes records in order and at least once, through the `write(list)` that `open()` yields.
 
-    A batch counts as delivered when `write` returns, so `write` must commit it. After an error the
-    context manager is left, and the next batch opens it again. All of this runs on one thread.
+    A batch counts as delivered when `write` returns, so `write` must commit it. Where only some
+    records failed, it raises `Rejected`. After any other error the context manager is left, and the
+    next batch opens it again. All of this runs on one thread.
     """
 
     def __init__(self, open: Open[T], *, max_size: int = 500, max_wait: Duration = 0.2) -> None:
@@ -58,6 +60,10 @@ class _Refusal:
     maybe_written: bool = False
 
 
+_Outcome = _Refusal | dict[int, _Refusal]
+"""One refusal of the whole batch, or one for each record that was not written, by index."""
+
+
 class _Connection(Generic[T]):
     """The user's code. It runs in `context.call`, one call at a time."""
 
@@ -67,13 +73,13 @@ class _Connection(Generic[T]):
         self._write: Callable[[list[T]], object] | None = None
         self.abandoned = False
 
-    def send(self, records: list[T]) -> _Refusal | None:
+    def send(self, records: list[T]) -> _Outcome:
         try:
-            refusal = self._try(records)
-            if refusal:
+            outcome = self._try(records)
+            if isinstance(outcome, _Refusal):
                 # Leaving with the error rolls back what a driver kept of the failed batch.
-                self.close(refusal.error)
-            return refusal
+                self.close(outcome.error)
+            return outcome
         finally:
             if self.abandoned:
                 self.close()
@@ -86,7 +92,7 @@ class _Connection(Generic[T]):
                 self._exits.__exit__(type(error), error, error.__traceback__)
             self._exits.close()
 
-    def _try(self, records: list[T]) -> _Refusal | None:
+    def _try(self, records: list[T]) -> _Outcome:
         try:
             self._write = self._write or self._exits.enter_context(self._open())
         except Exception as error:
@@ -94,8 +100,11 @@ class _Connection(Generic[T]):
             return _Refusal(error, Cause.TRANSIENT if outage else Cause.DESTINATION)
         if not callable(self._write):
             return _misuse(f"open() must yield a function, not a {type(self._write).__name__}")
+        size = len(records)  # `write` may change its list.
         try:
             result = self._write(records)
+        except Rejected as rejected:
+            return _rejections(rejected, size)
         except Exception as error:
             cause = blame_batch_call(error)
             return _Refusal(error, cause, maybe_written=cause is Cause.TRANSIENT)
@@ -104,11 +113,32 @@ class _Connection(Generic[T]):
             return _misuse(
                 "write() wrote nothing: make it a plain function, with no async or yield"
             )
-        return None
+        return {}
 
 
-def _misuse(message: str) -> _Refusal:
-    return _Refusal(ConnectorError(f"BatchSink's {message}"), Cause.DESTINATION)
+def _rejections(rejected: Rejected, size: int) -> _Outcome:
+    """Unless all of it makes sense, no record is taken for delivered."""
+    if problem := _problem_with(rejected.errors, size):
+        message = f"write() raised Rejected with {problem}: give it {{index: exception}}"
+        return _misuse(message, maybe_written=True)
+    return {int(n): _Refusal(e, blame_batch_call(e)) for n, e in rejected.errors.items()}
+
+
+def _problem_with(errors: object, size: int) -> str | None:
+    if not isinstance(errors, Mapping):
+        return f"a {type(errors).__name__}"
+    for index, error in errors.items():
+        if isinstance(index, bool) or not isinstance(index, Integral):
+            return f"a {type(index).__name__} for an index"
+        if not 0 <= int(index) < size:
+            return f"index {index}, though the batch has only 0 to {size - 1}"
+        if not isinstance(error, Exception):
+            return f"a {type(error).__name__} for the exception at index {index}"
+    return None
+
+
+def _misuse(message: str, *, maybe_written: bool = False) -> _Refusal:
+    return _Refusal(ConnectorError(f"BatchSink's {message}"), Cause.DESTINATION, maybe_written)
 
 
 @dataclass(slots=True, eq=False)
@@ -132,7 +162,7 @@ class _BatchWriter(Writer[T]):
         self._max_wait_s = max_wait_s
         self._queue: deque[_Entry[T]] = deque()
         self._out: list[_Entry[T]] = []
-        self._call: Future[_Refusal | None] | None = None
+        self._call: Future[_Outcome] | None = None
         self._called_at_s = 0.0
         self._undecided: dict[tuple[int, int], _Entry[T]] = {}
         self._halves: list[int] = []  # Sizes of the next batches, last first, in a search.
@@ -194,18 +224,22 @@ class _BatchWriter(Writer[T]):
         ready = self.full() or self._queue[0].queued_at_s <= due_s
         return min(len(self._queue), self._max_size) if ready else 0
 
-    def _report(self, refusal: _Refusal | None) -> None:
-        batch = self._out
-        if refusal is None:
-            self._out = []
-            for _, group in groupby(batch, key=lambda entry: id(entry.receipt)):
-                entries = list(group)
-                entries[0].receipt.delivered(len(entries))
-        elif refusal.cause is Cause.RECORD and len(batch) > 1:
-            self._halves += [len(batch) - len(batch) // 2, len(batch) // 2]
-        else:
-            self._undecided = {(id(entry.receipt), entry.index): entry for entry in batch}
-            for entry in batch:
-                entry.receipt.failed(
-                    entry.index, refusal.error, refusal.cause, maybe_written=refusal.maybe_written
-                )
+    def _report(self, outcome: _Outcome) -> None:
+        batch, size = self._out, len(self._out)
+        if isinstance(outcome, _Refusal):
+            if outcome.cause is Cause.RECORD and size > 1:
+                self._halves += [size - size // 2, size // 2]
+                return
+            outcome = dict.fromkeys(range(size), outcome)
+        written = (entry for index, entry in enumerate(batch) if index not in outcome)
+        for _, group in groupby(written, key=lambda entry: id(entry.receipt)):
+            entries = list(group)
+            entries[0].receipt.delivered(len(entries))
+        self._out = []
+        for index in sorted(outcome):
+            entry, refusal = batch[index], outcome[index]
+            self._out.append(entry)
+            self._undecided[id(entry.receipt), entry.index] = entry
+            entry.receipt.failed(
+                entry.index, refusal.error, refusal.cause, maybe_written=refusal.maybe_written
+            )

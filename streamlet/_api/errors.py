@@ -54,7 +54,10 @@ class TransientError(Exception):
 
 
 class Rejected(Exception):
-    """Raise this from a `BatchSink`'s `write` when only some records failed, by their indexes."""
+    """Raise this from a `BatchSink`'s `write` when only some records failed.
+
+    `errors` has an exception for each, by its index in the batch. The others count as delivered.
+    """
 
     def __init__(self, errors: Mapping[int, Exception]) -> None:
         super().__init__(errors)

@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
-from streamlet._api.errors import ConnectorError, InvalidJob, TransientError
+from streamlet._api.errors import ConnectorError, InvalidJob, Rejected, TransientError
 from streamlet._api.times import Duration, seconds
 
 T_co = TypeVar("T_co", covariant=True, default=Any)
@@ -148,7 +148,8 @@ def _not_the_record(error: Exception) -> Cause | None:
     passing = isinstance(error, TransientError | ConnectionError | TimeoutError)
     if from_system or passing or is_out_of_memory(error):
         return Cause.TRANSIENT
-    if isinstance(error, ConnectorError | InvalidJob | ImportError):
+    # A `Rejected` gets here only from a place that cannot take one, which is the job's fault.
+    if isinstance(error, ConnectorError | InvalidJob | ImportError | Rejected):
         return Cause.DESTINATION
     return None
 
@@ -170,4 +171,4 @@ def blame_batch_call(error: Exception) -> Cause:
     at_fault = isinstance(error, ValueError | TypeError | LookupError) or bool(
         names & {"DataError", "IntegrityError"}
     )
-    return blame_format(error) if at_fault else Cause.TRANSIENT
+    return _not_the_record(error) or (Cause.RECORD if at_fault else Cause.TRANSIENT)
