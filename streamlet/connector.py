@@ -3,11 +3,13 @@
 from streamlet._api.errors import ConnectorError
 from streamlet._api.failures import blame_format, blame_function
 from streamlet._api.formats import check_format
+from streamlet._api.options import size_bytes
 from streamlet._api.sinks import Receipt, Recovery, Sink, SinkContext, Writer
 from streamlet._api.sources import Chunk, Details, Listing, Source, Split, SplitReader
 from streamlet._api.stand_ins import StandIn
 from streamlet._api.steps import check_function
 from streamlet._api.stores import Store
+from streamlet._api.times import seconds
 
 __all__ = [
     "Chunk",
@@ -28,4 +30,6 @@ __all__ = [
     "blame_function",
     "check_format",
     "check_function",
+    "seconds",
+    "size_bytes",
 ]

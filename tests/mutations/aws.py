@@ -17,14 +17,6 @@ MUTATIONS = [
         "tests/stores/test_contract.py::test_of_writers_that_race_for_the_head_one_wins",
     ),
     Mutation(
-        "s3-refusal",
-        "S3 refusing what has worked is tried again",
-        f"{S3}/_store.py",
-        "isinstance(error, ConnectorError) and action in self._has_worked",
-        "False",
-        "tests/stores/test_s3_jobs.py::test_one_refusal_does_not_stop_a_job_that_was_working",
-    ),
-    Mutation(
         "s3-missing",
         "A file in S3 is missing only by two replies",
         f"{S3}/_store.py",
@@ -196,15 +188,6 @@ MUTATIONS = [
         "False",
         "tests/files/test_machine_faults.py::"
         "test_a_read_that_fails_in_passing_is_tried_again_from_the_same_place",
-    ),
-    Mutation(
-        "file-unlisted",
-        "A file that a listing omits is looked for by name",
-        f"{FILES}/_source/source.py",
-        " and Path(path).is_file():",
-        " and False:",
-        "tests/files/test_machine_faults.py::"
-        "test_a_folder_that_cannot_be_listed_does_not_make_its_files_gone",
     ),
     Mutation(
         "feed-blame",

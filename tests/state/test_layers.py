@@ -4,7 +4,6 @@ import json
 import shutil
 import threading
 from pathlib import Path
-from pathlib import Path
 
 import pytest
 

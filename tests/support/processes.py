@@ -22,7 +22,7 @@ class Run:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "streamlet", *map(str, arguments)],
                 cwd=folder,
-                env={**os.environ, "PYTHONPATH": str(ROOT), **env},
+                env={**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT}/connectors", **env},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
