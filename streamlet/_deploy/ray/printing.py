@@ -7,6 +7,7 @@ import codecs
 import io
 from typing import Any, NamedTuple, TextIO
 
+from streamlet._api.console import write_out
 from streamlet._deploy.links import Outbox
 
 
@@ -14,7 +15,7 @@ class Printed(NamedTuple):
     text: str
 
     def replay(self) -> None:
-        print(self.text, end="", flush=True)
+        write_out(self.text)
 
 
 def printing_to(outbox: Outbox) -> TextIO:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import entry_points
 
-from streamlet._api.console import Console
+from streamlet._api.console import Console, write_out
 from streamlet._api.errors import ConnectorError, InvalidJob, JobFailed, describe, log, printable
 from streamlet._api.stand_ins import Connector, StandIn
 from streamlet._deploy.sandbox.feeds import load_feed, match_feeds
@@ -80,4 +80,4 @@ def _variable(name: str, value: str) -> Iterator[None]:
 def _show_output(stand_ins: Sequence[StandIn]) -> None:
     for stand_in in stand_ins:
         for line in stand_in.summary():
-            print(printable(line), flush=True)
+            write_out(f"{printable(line)}\n")
