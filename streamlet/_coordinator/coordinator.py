@@ -59,7 +59,7 @@ class Coordinator:
         self._heard: set[int] = set()
         self._acks: dict[int, Ack] = {}
         self._committed: set[int] = set()
-        self._sink_commits = SinkCommits(submit)
+        self._sink_commits = monitor.commits = SinkCommits(submit)
         self._merger = Merger(submit, publisher.owner.token)
         self._requested_after = -1
         self._barrier = -1
@@ -163,7 +163,8 @@ class Coordinator:
             last = finished or submit.stop
             if last:
                 self._event_time.move()
-            barrier = Barrier(self._newest.number + 1, last, finished or submit.drain)
+            savepoint = None in submit.savepoints.values()
+            barrier = Barrier(self._newest.number + 1, last, finished or submit.drain, savepoint)
             headline = (
                 f"checkpoint {barrier.number} did not complete in {format_duration(timeout_s)}"
             )
@@ -242,7 +243,7 @@ class Coordinator:
         return self._overdue(headline)
 
     def _overdue(self, headline: str) -> Restartable:
-        first, *others = [*self._sink_commits.holdups(), *self._monitor.holdups()] or [""]
+        first, *others = self._monitor.holdups() or [""]
         return Restartable(report(f"{headline}: {first}" if first else headline, *others))
 
     def _watch_workers(self, silence_s: float) -> Task[None]:

@@ -6,6 +6,7 @@ from streamlet._api.errors import TransientError, as_job_failure
 from streamlet._api.sinks import Sink
 from streamlet._api.steps import SinkStep
 from streamlet._coordinator.submission import Submission
+from streamlet._operators.sink import STALLED_S
 from streamlet._scheduler.retrier import Retrier
 from streamlet._scheduler.tasks import Task, gather
 from streamlet._store.checkpoints import read_blobs
@@ -17,8 +18,8 @@ class SinkCommits:
 
     def __init__(self, submit: Submission) -> None:
         self._submit = submit
-        self._threads = submit.host.threads()
         self._running: dict[str, Retrier] = {}
+        self._stalled_at = 0.0
         # What other sinks prepare can be large, and is not worth reading back.
         self._steps = [
             step
@@ -27,9 +28,13 @@ class SinkCommits:
         ]
 
     def commit(self, manifest: Manifest) -> Task[None]:
+        patience_s = min(STALLED_S, self._submit.options.checkpoint_timeout_s / 4)
+        self._stalled_at = self._submit.host.now() + patience_s
         return gather(*(self._commit(step, manifest) for step in self._steps))
 
     def holdups(self) -> list[str]:
+        if self._submit.host.now() < self._stalled_at:
+            return []
         return [r.holdup or f'sink "{name}" is committing' for name, r in self._running.items()]
 
     def _commit(self, step: SinkStep, manifest: Manifest) -> Task[None]:
@@ -40,7 +45,7 @@ class SinkCommits:
         prepared = yield from submit.calls.call(lambda: {w: bytes(data) for w, data in blobs()})
         trouble = f'sink "{step.name}" cannot commit'
         retrier = self._running[step.name] = Retrier(
-            submit.host, self._threads, trouble, lambda error: isinstance(error, TransientError)
+            submit.host, submit.threads, trouble, lambda error: isinstance(error, TransientError)
         )
         commit = partial(step.sink.commit_all, manifest.number, prepared)
         try:

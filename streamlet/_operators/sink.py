@@ -116,7 +116,8 @@ class SinkOperator(Operator):
             yield WHEN_WOKEN
         if not self._sink.transactional:
             return Snapshot()
-        prepare = self._writer.prepare_final if barrier.last else self._writer.prepare
+        is_final = barrier.last or barrier.savepoint
+        prepare = self._writer.prepare_final if is_final else self._writer.prepare
         prepared = yield from self._call_on_thread("preparing", prepare, barrier.number)
         self._is_prepared = True
         if not prepared:

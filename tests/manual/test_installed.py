@@ -55,7 +55,7 @@ def test_the_tutorial_works_as_written(shell, tmp_path):
 
 def test_the_wheel_is_typed_and_licensed(shell):
     files = shell("pip show --files streamlet")
-    assert files.count("py.typed") == 5 and "LICENSE" in files
+    assert files.count("py.typed") == 6 and "LICENSE" in files
 
 
 def test_an_install_from_a_git_url_runs_a_job(shell):

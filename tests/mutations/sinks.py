@@ -3,6 +3,8 @@
 from tests.mutations.mutation import Mutation
 
 COMMITS = "tests/services/test_sink_commits.py"
+ICEBERG = "connectors/streamlet_iceberg"
+LAKE = "tests/iceberg/test_commits.py"
 REJECTED = "tests/services/test_rejected.py"
 
 MUTATIONS = [
@@ -37,5 +39,70 @@ MUTATIONS = [
         "self._writer.prepare_final if",
         "self._writer.prepare if",
         f"{COMMITS}::test_the_last_checkpoint_closes_what_writers_kept_open_in_one_commit_for_all",
+    ),
+    Mutation(
+        "savepoint-prepare",
+        "A savepoint leaves no output open",
+        "streamlet/_operators/sink.py",
+        "barrier.last or barrier.savepoint",
+        "barrier.last",
+        f"{COMMITS}::test_a_savepoint_and_a_stop_close_what_writers_kept_open",
+    ),
+    Mutation(
+        "iceberg-mark",
+        "A checkpoint whose mark is in the table is not committed again",
+        f"{ICEBERG}/_commits.py",
+        "return found == ours",
+        "return False",
+        f"{LAKE}::test_an_unknown_outcome_is_looked_up",
+    ),
+    Mutation(
+        "iceberg-mark-each-attempt",
+        "The mark is read again for each attempt, so pyiceberg must not retry",
+        f"{ICEBERG}/_commits.py",
+        "table.catalog = cast(Catalog, _WithoutRetries(table.catalog))",
+        "pass",
+        f"{LAKE}::test_two_runs_that_commit_one_checkpoint_at_once_commit_it_once",
+    ),
+    Mutation(
+        "iceberg-mark-outlives",
+        "The mark outlives its snapshot",
+        f"{ICEBERG}/_commits.py",
+        "transaction.set_properties(mark)",
+        "pass",
+        f"{LAKE}::test_a_restore_commits_once_though_snapshots_have_expired",
+    ),
+    Mutation(
+        "iceberg-recover",
+        "A restore commits what its checkpoint prepared",
+        f"{ICEBERG}/_commits.py",
+        "self._persist(partial(self._append, epochs, check_files=True))",
+        "pass",
+        f"{LAKE}::test_a_restore_commits_once_though_snapshots_have_expired",
+    ),
+    Mutation(
+        "iceberg-cannot-tell",
+        "A missing mark does not count as not yet committed",
+        f"{ICEBERG}/_commits.py",
+        "path = next(file.path for each in epochs for file in each.files)",
+        "return False",
+        f"{LAKE}::test_with_neither_it_stops_and_says_how_to_go_on",
+    ),
+    Mutation(
+        "iceberg-spec",
+        "Files are committed under the partitioning that they were written for",
+        f"{ICEBERG}/_commits.py",
+        'update={"default_spec_id": spec_id}',
+        "update={}",
+        f"{LAKE}::test_files_are_committed_under_the_partitioning_that_they_were_written_for",
+    ),
+    Mutation(
+        "iceberg-wait-for-files",
+        "A checkpoint waits for the files that are being written",
+        f"{ICEBERG}/_writer.py",
+        "self._finish_writing()\n        files,",
+        "files,",
+        "tests/iceberg/test_setup.py"
+        "::test_rows_go_to_files_before_the_checkpoint_once_they_are_many",
     ),
 ]

@@ -1,6 +1,7 @@
 """Sinks that keep output open over checkpoints, or commit once for all their writers."""
 
 import json
+import signal
 import threading
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from streamlet import Job, JobFailed, TransientError
 from streamlet.connector import ConnectorError, Sink, Writer
 from streamlet.testing import check_sink
 from tests.support.connectors import Log
-from tests.support.directories import newest_checkpoint
+from tests.support.directories import newest_checkpoint, positions
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -96,6 +97,31 @@ def test_the_last_checkpoint_closes_what_writers_kept_open_in_one_commit_for_all
     streamlet.run("submit", "job.py", "--parallelism", 2, "--checkpoint-interval", "0.01s")
     assert len(Ledger().commits()) == 1
     assert Ledger().read() == list(range(10))
+
+
+def test_a_savepoint_and_a_stop_close_what_writers_kept_open(streamlet):
+    def is_prepared(count):
+        return positions(".streamlet/j") == {"a": count}
+
+    log = Log("in").append([1, 2])
+    streamlet.write(
+        """
+        from streamlet import Job
+        from tests.services.test_sink_commits import Ledger, Log
+
+        job = Job("j")
+        job.source(Log("in", finite=False), id="in").sink(Ledger(keeps_open=True), id="out")
+        """
+    )
+    run = streamlet.start("submit", "job.py", "--checkpoint-interval", "50ms")
+    run.wait_until(lambda: is_prepared(2))
+    assert Ledger().read() == []
+    streamlet.run("savepoint", ".streamlet/j", "saved")
+    assert Ledger().read() == [1, 2]
+    log.append([3])
+    run.wait_until(lambda: is_prepared(3))
+    run.signal(signal.SIGTERM).wait(0)
+    assert sorted(Ledger().commits()) == [[1, 2], [3]]
 
 
 def test_a_commit_that_may_pass_is_made_again_without_a_restart(caplog):
