@@ -1,4 +1,4 @@
-r"""Forward the errors in a CloudWatch Logs subscription to Kafka.
+r"""Count the errors in a CloudWatch Logs subscription, by the minute in which each was logged.
 
 Try it with no servers:
 
@@ -7,11 +7,11 @@ Try it with no servers:
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from streamlet import Gzip, Job, Json
+from streamlet import Gzip, Job, Json, Tumbling
 from streamlet_kafka import KafkaSink
 from streamlet_kinesis import KinesisSource
 
@@ -27,13 +27,11 @@ class LogEvent(msgspec.Struct):
 class Delivery(msgspec.Struct, rename="camel"):
     message_type: str
     log_group: str
-    log_stream: str
     log_events: list[LogEvent]
 
 
 class Line(msgspec.Struct):
     group: str
-    stream: str
     at: datetime
     message: str
 
@@ -41,7 +39,7 @@ class Line(msgspec.Struct):
 def lines(delivery: Delivery) -> Iterator[Line]:
     for event in delivery.log_events:
         at = datetime.fromtimestamp(event.timestamp / 1000, UTC)
-        yield Line(delivery.log_group, delivery.log_stream, at, event.message)
+        yield Line(delivery.log_group, at, event.message)
 
 
 job = Job("log-errors")
@@ -51,6 +49,12 @@ gzipped = Gzip(Json(Delivery), max_bytes=MAX_UNPACKED_BYTES)
     # CloudWatch also sends control messages, to see that the stream is there.
     .filter(lambda delivery: delivery.message_type == "DATA_MESSAGE")
     .flat_map(lines)
+    # A delivery holds lines from many moments, and its log streams are not in step.
+    .event_time(lambda line: line.at, max_delay=timedelta(minutes=2))
+    # After event_time, so that ordinary lines move time on when there are no errors.
     .filter(lambda line: "ERROR" in line.message)
-    .sink(KafkaSink("log-errors", key=lambda line: line.group), id="errors")
+    .key_by(lambda line: line.group)
+    .window(Tumbling(timedelta(minutes=1)))
+    .fold(lambda count, _: count + 1, state=int, id="errors-a-minute")
+    .sink(KafkaSink("error-counts", key=lambda result: result.key), id="counts")
 )

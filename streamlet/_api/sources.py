@@ -1,5 +1,6 @@
 """The contract of a source. The runtime owns threads, retries, lineage and watermarks."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
@@ -107,7 +108,7 @@ class Listing(Generic[P]):
 
 
 class SplitReader(ABC, Generic[P]):
-    """Reads one split. Its methods run on I/O threads, never two at once."""
+    """Reads one split. Those of its methods that block run on I/O threads. No two calls overlap."""
 
     pause_s: float = 0.0
     """The least time until the next read. It is looked at after every read, failed ones too."""
@@ -124,6 +125,17 @@ class SplitReader(ABC, Generic[P]):
 
         It is called after a chunk that was empty or caught up, and holds none of the byte budget.
         False says that the reader cannot wait: it is then polled ten times a second at most.
+        """
+        is_readable = threading.Event()
+        if can_wait := self.notify_when_readable(is_readable.set):
+            is_readable.wait(1)
+        return can_wait
+
+    def notify_when_readable(self, notify: Callable[[], None]) -> bool:
+        """In place of `wait`, which takes a thread for each split. It must not block.
+
+        Return True, and call `notify`, from any thread, once there may be something to read. The
+        split is read again after about a second in any case.
         """
         return False
 
@@ -150,7 +162,9 @@ class Source(ABC, Generic[T, P]):
     list_every_s: float = 30.0
     """How often to look for new splits. The end of a split also starts a listing."""
     max_open_splits: int | None = None
-    """How many splits one worker reads at a time. Only for splits that end or stop."""
+    """How many splits one worker reads at a time. Only for splits that end or stop.
+
+    With event time, one that must wait for its turn is first opened for a single read."""
 
     @abstractmethod
     def splits(self, listing: Listing[P]) -> Iterable[Split[P]]:

@@ -56,8 +56,9 @@ class Wiring:
             channels = channels or [self.controls[step.name]]
             self.operators[step.name].input = Gate(channels) if channels[1:] else channels[0]
         for source in self.sources.values():
-            for step in plan.path_to_event_time(source.step):
-                source.path.append(operator := self.operators[step.name])
+            path = {s: self.operators[s.name] for s in plan.path_to_event_time(source.step)}
+            source.set_path(path)
+            for operator in path.values():
                 if isinstance(operator, EventTimeOperator):
                     operator.source = source
 

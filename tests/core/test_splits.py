@@ -1,5 +1,9 @@
 """Lineage, gaps and read errors: what the runtime does for every source."""
 
+import queue
+import threading
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +15,7 @@ from streamlet._store.manifest import SplitState
 from tests.support.connectors import Log, LogReader
 from tests.support.directories import newest_checkpoint, positions
 from tests.support.faults import Scripted
+from tests.support.waiting import wait_until
 
 DIRECTORY = ".streamlet/j"
 
@@ -128,3 +133,33 @@ def test_any_other_read_error_fails_the_job_at_once(in_tmp_path):
     log.errors = iter([PermissionError("denied")])
     with pytest.raises(JobFailed, match='source "in" cannot read a: PermissionError: denied'):
         run(log)
+
+
+def test_a_reader_that_notifies_is_read_at_once_and_otherwise_left_alone(tmp_path):
+    log, reads, waits = Log(tmp_path / "in", finite=False).append([]), [], queue.SimpleQueue()
+
+    class Notifying(LogReader):
+        def read(self):
+            reads.append(time.monotonic())
+            return super().read()
+
+        def notify_when_readable(self, notify):
+            waits.put(notify)
+            return True
+
+    def write():
+        for _ in range(30):
+            notify = waits.get()
+            log.append([1])
+            notify()
+            notify()  # A second word, or a late one, must not start a second read.
+        wait_until(lambda: len(seen) == 30)
+        log.append([b"the end"])
+
+    log.open = lambda split, position: Notifying(log, split, position)
+    job, seen = Job("j"), []
+    job.source(log, id="in").map(seen.append).discard()
+    threading.Thread(target=write, daemon=True).start()
+    with pytest.raises(JobFailed, match="failed on a record"):
+        job.run(checkpoints=tmp_path / "checkpoints")
+    assert seen == [1] * 30 and len(reads) <= 33 and reads[-1] - reads[0] < 15

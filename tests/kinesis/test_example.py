@@ -5,12 +5,15 @@ from tests.support.processes import ROOT
 EXAMPLE = ROOT / "examples" / "cloudwatch_logs.py"
 
 
-def test_the_cloudwatch_example_forwards_errors_and_skips_control_messages(streamlet):
+def test_the_cloudwatch_example_counts_errors_by_each_events_own_minute(streamlet):
     feed = f"logs={EXAMPLE.with_suffix('.jsonl')}"
     shown = streamlet.run("submit", EXAMPLE, "--sandbox", "--feed", feed).stdout
-    assert "2 records" in shown
-    assert "card declined" in shown
-    assert "2026-01-01T00:00:02.5" in shown
+    results = [json.loads(line[line.index("{") :]) for line in shown.splitlines() if "{" in line]
+    assert sorted((r["key"], r["start"], r["value"]) for r in results) == [
+        ("/shop/checkout", "2026-01-01T00:00:00Z", 2),
+        ("/shop/checkout", "2026-01-01T00:01:00Z", 1),
+        ("/shop/search", "2026-01-01T00:00:00Z", 1),
+    ]
 
 
 def test_the_cloudwatch_example_caps_what_a_record_unpacks_to(streamlet, tmp_path):

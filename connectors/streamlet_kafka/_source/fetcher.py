@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections.abc import Callable
 from itertools import groupby
 
 from confluent_kafka import Message
@@ -16,7 +17,6 @@ from streamlet_kafka._source.positions import Partition
 
 MAX_BUFFERED_BYTES = 16 * 2**20
 STUCK_S = 0.05
-WAIT_S = 1.0
 CLOSE_TIMEOUT_S = 2.0
 
 
@@ -33,7 +33,7 @@ class SharedFetcher:
         self._inboxes = {first.partition: first}
         self._lock = threading.Lock()
         self._room = threading.Condition(self._lock)
-        self._waiting: dict[PartitionInbox, threading.Condition] = {}
+        self._waiting: dict[PartitionInbox, Callable[[], None]] = {}
         self._reassign = True
         self._size_bytes = 0
         self._starved_since: float | None = None
@@ -59,6 +59,7 @@ class SharedFetcher:
             if self._inboxes.get(inbox.partition) is not inbox:
                 return
             del self._inboxes[inbox.partition]
+            self._waiting.pop(inbox, None)
             self._size_bytes -= inbox.size_bytes
             self._reassign = True
             self._room.notify()
@@ -81,13 +82,12 @@ class SharedFetcher:
                 self._starved_since = time.monotonic()
             return taken
 
-    def wait(self, inbox: PartitionInbox) -> None:
-        """Until `take` may have something new to say."""
+    def notify_of_news(self, inbox: PartitionInbox, notify: Callable[[], None]) -> None:
+        """Call `notify` once, when `take` may have something new to say."""
         with self._lock:
-            if not inbox.has_news() and not self._failure:
-                news = self._waiting[inbox] = threading.Condition(self._lock)
-                news.wait(WAIT_S)
-                del self._waiting[inbox]
+            self._waiting[inbox] = notify
+            if inbox.has_news() or self._failure:
+                self._wake(inbox)
 
     def _run(self) -> None:
         try:
@@ -180,5 +180,5 @@ class SharedFetcher:
 
     def _wake(self, *inboxes: PartitionInbox) -> None:
         for inbox in inboxes:
-            if news := self._waiting.get(inbox):
-                news.notify()
+            if notify := self._waiting.pop(inbox, None):
+                notify()

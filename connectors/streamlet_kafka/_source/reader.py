@@ -1,6 +1,7 @@
 """Hands one partition's messages to the runtime."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -39,8 +40,8 @@ class PartitionReader(SplitReader[Position]):
             progress=1.0 if stopped else self._progress(position.offset),
         )
 
-    def wait(self) -> bool:
-        self._fetcher.wait(self._inbox)
+    def notify_when_readable(self, notify: Callable[[], None]) -> bool:
+        self._fetcher.notify_of_news(self._inbox, notify)
         return True
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from streamlet._api.errors import (
 from streamlet._api.failures import backoff_s
 from streamlet._api.sources import Chunk, SplitReader
 from streamlet._api.steps import SourceStep
-from streamlet._api.times import format_duration
+from streamlet._api.times import BEFORE_TIME, format_duration
 from streamlet._operators.operator import Environment
 from streamlet._operators.source.alignment import Alignment
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
@@ -33,6 +33,7 @@ STILL_QUIET_S = 5.0
 RECORD_OVERHEAD_BYTES = 300
 CHUNKS_AHEAD = 2
 POLL_S = 0.1
+UNNOTIFIED_READ_S = 1.0
 WARN_EVERY_S = 30.0
 READ_ANSWERS_S = 2.0
 WAIT_ANSWERS_S = 10.0
@@ -54,6 +55,9 @@ class Fetcher:
         mark_active: Callable[[OpenSplit], None],
     ) -> None:
         """`mark_active` is called for a split that has records, or is not seen to be empty."""
+        self.peek: Callable[[OpenSplit, Chunk], None] | None = None
+        """Shown the first chunk of a split that must wait, which would else hold all time back."""
+        self.assigned: deque[OpenSplit] = deque()
         self.queue: deque[QueuedChunk] = deque()
         self.open_splits: dict[str, OpenSplit] = {}
         self.alignment = Alignment(step.max_delay_micros)
@@ -63,9 +67,9 @@ class Fetcher:
         self._threads = env.host.threads()
         self._patience_s = env.options.checkpoint_timeout_s
         self._mark_active = mark_active
-        self.unopened: deque[OpenSplit] = deque()
+        self._unopened: deque[OpenSplit] = deque()
         self._due: list[tuple[float, int, OpenSplit]] = []
-        self._order = count()
+        self._tickets = count(1)
         self._returned: deque[Callable[[], None]] = deque()
         self._budget = ReadBudget()
         self._warned_at = -WARN_EVERY_S
@@ -96,13 +100,25 @@ class Fetcher:
         while True:
             while self._returned:
                 self._returned.popleft()()
-            while self.unopened and len(self.open_splits) < most_open:
-                split = self.unopened.popleft()
-                self.open_splits[split.id] = split
-                split.last_record_at, split.reading = self._host.now(), True
-                self.alignment.track(split)
-                self._schedule(split, 0)
+            while (self.assigned or self._unopened) and len(self.open_splits) < most_open:
+                self._open_next(most_open)
             yield self._start_reads()
+
+    def _open_next(self, most_open: float) -> None:
+        """Splits are read in the order in which they came, once all have had their peek."""
+        if self.assigned:
+            some_wait = len(self.assigned) + len(self._unopened) + len(self.open_splits) > most_open
+            split = self.assigned.popleft()
+            split.is_peeking = bool(self.peek) and some_wait and split.watermark == BEFORE_TIME
+            if not split.is_peeking:
+                self._unopened.append(split)
+                return
+        else:
+            split = self._unopened.popleft()
+            split.last_record_at, split.reading = self._host.now(), True
+            self.alignment.track(split)
+        self.open_splits[split.id] = split
+        self._schedule(split, 0)
 
     def watch_calls(self) -> Task[None]:
         """A read that hangs holds no checkpoint up, so no other timeout would notice it."""
@@ -135,13 +151,17 @@ class Fetcher:
     def _schedule(self, split: OpenSplit, delay_s: float) -> None:
         due_at = self._host.now() + delay_s
         split.answer_by = due_at + READ_ANSWERS_S
-        heapq.heappush(self._due, (due_at, next(self._order), split))
+        split.ticket = next(self._tickets)
+        heapq.heappush(self._due, (due_at, split.ticket, split))
 
     def _start_reads(self) -> float:
         """Start the reads that are due and have room. Return when to try again."""
         now, due = self._host.now(), self._due
         while due and due[0][0] <= now:
-            due_at, _, split = due[0]
+            due_at, ticket, split = due[0]
+            if ticket != split.ticket:
+                heapq.heappop(due)
+                continue
             is_quiet = split.quiet and now - due_at < STILL_QUIET_S
             split.paused = self._must_pause(split)
             if split.paused:
@@ -152,6 +172,7 @@ class Fetcher:
                 self._call(split, partial(self._read, split), self._on_chunk)
             else:
                 return self._budget.frees_room_at(now)
+            split.ticket = 0
             heapq.heappop(due)
         return due[0][0] if due else WHEN_WOKEN
 
@@ -160,7 +181,7 @@ class Fetcher:
         if split.reader is None:
             split.reader = self._source.open(split.listed, split.position)
         chunk = split.reader.read()
-        if chunk.ended or chunk.stopped:
+        if chunk.ended or chunk.stopped or split.is_peeking:
             reader, split.reader = split.reader, None
             try:
                 reader.close()
@@ -189,23 +210,47 @@ class Fetcher:
 
     def _on_chunk(self, split: OpenSplit, chunk: Chunk) -> None:
         payloads = chunk.payloads
+        split.errors, split.failing_for_s, split.error = 0, 0.0, None
+        if self.peek and split.is_peeking and (payloads or not (chunk.ended or chunk.stopped)):
+            self.peek(split, chunk)
+            split.is_peeking, split.answer_by = False, WHEN_WOKEN
+            self._unopened.append(self.open_splits.pop(split.id))
+            return
         size_bytes = sum(map(len, filter(None, payloads))) + RECORD_OVERHEAD_BYTES * len(payloads)
         self.queue.append(QueuedChunk(split, chunk, size_bytes, self._host.now()))
         self._budget.queued_bytes += size_bytes
         split.queued += 1
         split.quiet = chunk.caught_up and size_bytes < QUIET_READ_BYTES
-        split.errors, split.failing_for_s, split.error = 0, 0.0, None
         has_moved, split.fetched_to = payloads or chunk.position != split.fetched_to, chunk.position
         if payloads:
             self._mark_active(split)
         if split.reader is None:
             return
-        can_wait = type(split.reader).wait is not SplitReader.wait
-        if can_wait and (chunk.caught_up or not payloads):
+        is_drained = chunk.caught_up or not payloads
+        if is_drained and self._await_notice(split, split.reader):
+            return
+        if is_drained and type(split.reader).wait is not SplitReader.wait:
             split.answer_by = self._host.now() + WAIT_ANSWERS_S
             self._call(split, split.reader.wait, self._on_waited)
         else:
             self._on_waited(split, bool(has_moved) and not chunk.caught_up)
+
+    def _await_notice(self, split: OpenSplit, reader: SplitReader) -> bool:
+        def notify() -> None:
+            self._returned.append(read_sooner)
+            self._host.wake()
+
+        def read_sooner() -> None:
+            if split.ticket == ticket:
+                self._schedule(split, reader.pause_s)
+
+        if not reader.notify_when_readable(notify):
+            return False
+        # Spread out, since reads that start together each need a thread.
+        delay_s = UNNOTIFIED_READ_S * self._host.random.uniform(0.75, 1.25)
+        self._schedule(split, max(reader.pause_s, delay_s))
+        ticket = split.ticket
+        return True
 
     def _on_waited(self, split: OpenSplit, may_have_more: bool) -> None:
         self._schedule(split, max(_pause_s(split), 0 if may_have_more else POLL_S))

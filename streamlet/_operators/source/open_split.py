@@ -33,6 +33,9 @@ class OpenSplit(SplitProgress):
     called_at: float = 0.0
     answer_by: float = WHEN_WOKEN
     """When we stop believing that it is caught up, unless its reader has answered."""
+    ticket: int = 0
+    """Its place among the reads that are due. Any earlier place is void."""
+    is_peeking: bool = False
     fetched_to: Any = None
     queued: int = 0
     quiet: bool = False

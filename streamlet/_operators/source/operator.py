@@ -12,7 +12,7 @@ from streamlet._api.failures import Origin, blame_format
 from streamlet._api.formats import decode_at_once
 from streamlet._api.nesting import check_nesting, nests_too_deeply
 from streamlet._api.sources import Chunk, Record, Split
-from streamlet._api.steps import SourceStep
+from streamlet._api.steps import SourceStep, Step
 from streamlet._api.times import to_micros
 from streamlet._dataflow.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
 from streamlet._dataflow.messages import Snapshot
@@ -20,6 +20,7 @@ from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.pending_limit import MIN_PENDING_RECORDS
 from streamlet._operators.source.fetcher import Fetcher
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
+from streamlet._operators.source.peek import can_peek, first_watermark
 from streamlet._operators.source.stamping import StampingOperator
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._store.manifest import SplitState
@@ -43,8 +44,7 @@ class SourceOperator(StampingOperator):
         self.moved: dict[str, OpenSplit] = {}
         """Splits whose progress the coordinator has yet to hear of."""
         self.has_finished_split = False
-        self.path: list[Operator] = []
-        """The operators from after this one up to its `event_time` step, if it has one."""
+        self._path: dict[Step, Operator] = {}
         self.step = step
         self._fetcher = Fetcher(step, env, self._mark_active)
         self.queue = self._fetcher.queue
@@ -55,6 +55,11 @@ class SourceOperator(StampingOperator):
         self._batch_records = 1
         self._batch_s = 0.0
 
+    def set_path(self, path: dict[Step, Operator]) -> None:
+        """The steps from after this one up to its `event_time` step, if it has one."""
+        self._path = path
+        self._fetcher.peek = self._peek if can_peek(self.step, list(path)) else None
+
     def assign(self, split_id: str, state: SplitState, stop: msgspec.Raw | None) -> None:
         position = self._decode_position(state.position)
         stop_at = None if stop is None else self._decode_position(stop)
@@ -63,7 +68,7 @@ class SourceOperator(StampingOperator):
         self.splits[split_id] = OpenSplit(
             state.watermark, listed=listed, position=position, recent_watermarks=recent
         )
-        self._fetcher.unopened.append(self.splits[split_id])
+        self._fetcher.assigned.append(self.splits[split_id])
 
     def align(self, slowest_elsewhere: int) -> None:
         """Hear the lowest watermark of the splits that other workers and sources are reading."""
@@ -87,6 +92,17 @@ class SourceOperator(StampingOperator):
         if split.idle:
             split.idle = False
             self.moved[split.id] = split
+
+    def _peek(self, split: OpenSplit, chunk: Chunk) -> None:
+        def record_at(index: int) -> Any:
+            values = [_unless_tombstone(self.step.source.format.decode, chunk.payloads[index])]
+            with_records = self.step.with_records
+            return (_as_records(values, [index], split.id, chunk) if with_records else values)[0]
+
+        records = (partial(record_at, index) for index in range(len(chunk.payloads)))
+        now = to_micros(self._host.wall())
+        split.watermark = first_watermark(self.step, list(self._path), records, now)
+        self.note_progress(split)
 
     def tasks(self) -> list[Task[None]]:
         return [self._fetcher.run(), self._fetcher.watch_calls(), self._consume()]
@@ -168,7 +184,7 @@ class SourceOperator(StampingOperator):
 
     def _has_been_quiet(self, split: OpenSplit, until: float) -> bool:
         """Records that were filtered out do not count. Those still on their way yet may."""
-        for operator in self.path:
+        for operator in self._path.values():
             if batch := operator.oldest_batch():
                 until = min(until, batch.chunk.fetched_at)
         quiet_s = until - split.last_record_at
