@@ -19,6 +19,7 @@ def _flat_map(function: Function, values: Iterable[Any]) -> Iterator[Any]:
 _STEPS: dict[str, Callable[[Function, Iterable[Any]], Iterable[Any]]] = {
     "map": map,
     "filter": filter,
+    "of_type": filter,
     "flat_map": _flat_map,
 }
 
