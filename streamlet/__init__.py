@@ -18,9 +18,11 @@ from streamlet._api.failures import (
 from streamlet._api.formats import Bytes, Format, Gzip, Json, Text
 from streamlet._api.job import Job
 from streamlet._api.json_lines import JsonLines
+from streamlet._api.keyed import KeyedStream
 from streamlet._api.map_state import MapState
 from streamlet._api.sources import Record
-from streamlet._api.stream import FoldedStream, KeyedStream, Stream, WindowedStream
+from streamlet._api.stream import Stream, StreamWithLate
+from streamlet._api.windowed import FoldedStream, WindowedStream
 from streamlet._api.windows import Session, Sliding, Tumbling, WindowResult
 from streamlet._store.replay import DeadLetterSource
 
@@ -54,6 +56,7 @@ __all__ = [
     "Session",
     "Sliding",
     "Stream",
+    "StreamWithLate",
     "Text",
     "TransientError",
     "Tumbling",

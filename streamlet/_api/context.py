@@ -1,4 +1,4 @@
-"""What `process` and `on_timer` can see and change."""
+"""What `process` and its timers can see and change."""
 
 from datetime import datetime
 from typing import Protocol, TypeVar
@@ -34,6 +34,15 @@ class Context(Protocol[K_co, S]):
         """Call `on_timer` once the watermark has passed `at`. A key has one timer for each time."""
 
     def cancel_timer(self, at: Instant) -> None: ...
+
+    @property
+    def now(self) -> datetime:
+        """The time on the worker's clock."""
+
+    def clock_timer(self, at: Instant) -> None:
+        """Call `on_clock_timer` once the clock has reached `at`, whether or not records come."""
+
+    def cancel_clock_timer(self, at: Instant) -> None: ...
 
     def clear(self) -> None:
         """Drop the key's state and timers."""

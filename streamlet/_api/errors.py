@@ -1,5 +1,6 @@
 """The errors and the log that users see, and how any other exception is put into words."""
 
+import inspect
 import logging
 import re
 import sysconfig
@@ -66,6 +67,14 @@ class Rejected(Exception):
 
 class ConnectorError(Exception):
     """A connector cannot go on. The message, which names cause and fix, is shown as it is."""
+
+
+def user_line() -> str:
+    """Where the job file made the call that is running."""
+    frame = inspect.currentframe()
+    while frame and not is_user_code(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
 
 
 def printable(text: str) -> str:

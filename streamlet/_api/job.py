@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike, fspath
 from typing import Any, Literal, TypeVar
 
-from streamlet._api.errors import InvalidJob
+from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
 from streamlet._api.formats import check_format
 from streamlet._api.options import Options, size_bytes
@@ -16,7 +16,6 @@ from streamlet._api.steps import (
     SourceStep,
     check_function,
     check_name,
-    user_line,
 )
 from streamlet._api.stores import Store
 from streamlet._api.stream import Stream

@@ -6,14 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import GenericAlias
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from streamlet._api.errors import InvalidJob, is_user_code
+import msgspec
+
+from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
 from streamlet._api.sinks import Sink
 from streamlet._api.sources import Source
 from streamlet._api.times import Duration, duration_micros, seconds
-from streamlet._api.windows import Window
+from streamlet._api.windows import Fixed, Window
 
 Function = Callable[..., Any]
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
@@ -22,6 +25,10 @@ IDLE_AFTER_S = 60
 
 MAIN, LATE = "main", "late"
 """Output ports. Every step but a sink has `MAIN`."""
+STATE, IN_ORDER, LEFT, RIGHT = "state", "in_order", "left", "right"
+"""The parts of what a keyed step stores: its values, and the records that wait in it."""
+JOIN_SIDES = {"inner": (), "left": (0,), "right": (1,), "outer": (0, 1)}
+"""For each `how`, the input ports whose records are emitted though they find no match."""
 
 
 class Routing(enum.Enum):
@@ -43,13 +50,6 @@ class Edge(NamedTuple):
     @property
     def label(self) -> str:
         return self.step.name if self.output == MAIN else f"{self.step.name}.{self.output}"
-
-
-def user_line() -> str:
-    frame = inspect.currentframe()
-    while frame and not is_user_code(frame.f_code.co_filename):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,22 +99,93 @@ class MapBatchStep(Step):
 
 @dataclass(eq=False, kw_only=True)
 class KeyedStep(Step):
-    function: Function
-    state_type: Any
-    initial: Callable[[], Any] | None
-    migrate: Function | None
+    state_type: Any = None
+    initial: Callable[[], Any] | None = None
+    migrate: Function | None = None
+    ttl_micros: int | None = None
+    held_types: dict[str, Any] = field(default_factory=dict)
+    """The type of the records that wait at each input port, by the name of that part."""
+    migrate_held: dict[str, Function] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> str:
+        """Checkpoints store it, and state fits only a step of the same."""
+        return self.kind
+
+    def needs_event_time(self) -> str | None:
+        """What in it does, in words."""
+        return None
+
+    def migration_of(self, part: str) -> Function | None:
+        return self.migrate if part == STATE else self.migrate_held.get(part)
+
+    def check_folded(self, state: Any) -> Any:
+        try:
+            return msgspec.convert(None, self.state_type) if state is None else state
+        except msgspec.ValidationError:
+            raise InvalidJob(
+                "the function returned None, which its state cannot be: "
+                "end it with `return`, and the new state"
+            ) from None
 
 
 @dataclass(eq=False, kw_only=True)
 class ProcessStep(KeyedStep):
+    function: Function
     on_timer: Function | None
-    ttl_micros: int | None
+    on_clock_timer: Function | None
+
+    @property
+    def shape(self) -> str:
+        return "process"
+
+    def needs_event_time(self) -> str | None:
+        return "on_timer" if self.on_timer else IN_ORDER if self.held_types else None
 
 
 @dataclass(eq=False, kw_only=True)
 class FoldStep(KeyedStep):
+    function: Function
     window: Window
     merge: Function | None
+    emit_every_micros: int
+    lateness_micros: int
+
+    @property
+    def shape(self) -> str:
+        return repr(self.window)
+
+    def needs_event_time(self) -> str | None:
+        return "a window"
+
+
+@dataclass(eq=False, kw_only=True)
+class JoinStep(KeyedStep):
+    how: str
+    within: tuple[int, int] | None
+    window: Fixed | None
+    keep_micros: int | None
+    """Its `ttl`, which is of each record and not of a key."""
+
+    @property
+    def shape(self) -> str:
+        return f"{self.how} join" + (f" in {self.window!r}" if self.window else "")
+
+    def needs_event_time(self) -> str | None:
+        return "within" if self.within else "a window" if self.window else None
+
+
+@dataclass(eq=False, kw_only=True)
+class JoinLatestStep(KeyedStep):
+    """A key's value is its newest right, with that record's time."""
+
+    def __post_init__(self) -> None:
+        self.state_type = GenericAlias(tuple, (int, self.held_types[RIGHT])) | None
+        if migrate := self.migrate_held.get(RIGHT):
+            self.migrate = lambda old: (old[0], migrate(old[1]))
+
+    def needs_event_time(self) -> str | None:
+        return "join_latest"
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,25 +1,20 @@
 """The fluent API. Each method adds a step to the job's graph, and does no I/O."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Generic, TypeVar, overload
-
-from typing_extensions import TypeForm
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from streamlet._api.console import Console
-from streamlet._api.context import Context
-from streamlet._api.errors import InvalidJob
+from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
 from streamlet._api.sinks import Sink
 from streamlet._api.steps import (
     IDLE_AFTER_S,
     LATE,
     Edge,
-    FoldStep,
     Function,
     FunctionStep,
     Graph,
     MapBatchStep,
-    ProcessStep,
     Routing,
     SinkStep,
     Step,
@@ -27,15 +22,16 @@ from streamlet._api.steps import (
     check_function,
     check_name,
     source_to_stamp,
-    user_line,
 )
-from streamlet._api.times import Duration, Instant, duration_micros, seconds
-from streamlet._api.windows import Window, WindowResult
+from streamlet._api.times import Duration, Instant, seconds
+
+if TYPE_CHECKING:
+    from streamlet._api.keyed import KeyedStream
 
 T = TypeVar("T", covariant=True)
+L = TypeVar("L", covariant=True)
 U = TypeVar("U")
 K = TypeVar("K")
-S = TypeVar("S")
 
 MAX_CONCURRENCY = 1024
 
@@ -58,6 +54,17 @@ class Stream(Generic[T]):
     ) -> "Stream[T]":
         """Keep the records for which `fn` is true."""
         return self._apply("filter", fn, on_failure)
+
+    def of_type(self, cls: type[U], *, on_failure: FailureHandler[T] | None = None) -> "Stream[U]":
+        """Keep the records that are instances of `cls`."""
+        try:
+            isinstance(None, cls)
+        except TypeError:
+            raise InvalidJob(f"of_type ({user_line()}) needs a class, not {cls!r}") from None
+        name = self._graph.name_for("of_type", cls)
+        return self._then(
+            FunctionStep, "of_type", on_failure, name, function=lambda value: isinstance(value, cls)
+        )
 
     def flat_map(
         self, fn: Callable[[T], Iterable[U]], *, on_failure: FailureHandler[T] | None = None
@@ -129,7 +136,9 @@ class Stream(Generic[T]):
     def key_by(
         self, fn: Callable[[T], K], *, on_failure: FailureHandler[T] | None = None
     ) -> "KeyedStream[K, T]":
-        """Send records with equal keys to the same worker, for `process` or `window`."""
+        """Send records with equal keys to the same worker, for state, windows or joins."""
+        from streamlet._api.keyed import KeyedStream  # Each kind of stream leads to the other.
+
         step = self._apply("key_by", fn, on_failure)._edge.step
         return KeyedStream(Stream(self._graph, Edge(step, routing=Routing.BY_KEY)))
 
@@ -161,97 +170,20 @@ class Stream(Generic[T]):
         step = self._graph.add(make(kind=kind, name=name, on_failure=on_failure, **fields))
         return Stream(self._graph, Edge(step))
 
+    def _relabel(self, kind: str) -> Any:
+        """Show a step that is built on another under its own name. Return that step."""
+        self._edge.step.kind = kind
+        return self._edge.step
+
     def _apply(self, kind: str, fn: Function, on_failure: FailureHandler | None) -> "Stream[Any]":
         check_function(fn, kind, "value")
         return self._then(FunctionStep, kind, on_failure, function=fn)
 
 
-class KeyedStream(Generic[K, T]):
-    """Records with keys. Go on with `process` or `window`."""
-
-    def __init__(self, stream: Stream[T]) -> None:
-        self._stream = stream
-
-    def process(
-        self,
-        fn: Callable[[T, Context[K, S]], Iterable[U] | None],
-        *,
-        state: TypeForm[S],
-        id: str,
-        initial: Callable[[], S] | None = None,
-        on_timer: Callable[[Context[K, S]], Iterable[U] | None] | None = None,
-        ttl: Duration | None = None,
-        migrate: Callable[[Any], Any] | None = None,
-        on_failure: FailureHandler[T] | None = None,
-    ) -> Stream[U]:
-        """Call `fn(value, ctx)` with its key's state. It yields, or returns a list or None."""
-        check_function(fn, "process", "value", "ctx")
-        check_function(on_timer, "on_timer", "ctx", optional=True)
-        check_function(migrate, "migrate", "old", optional=True)
-        return self._stream._then(
-            ProcessStep,
-            "process",
-            on_failure,
-            id=check_name(id, "an id"),
-            function=fn,
-            state_type=state,
-            initial=initial,
-            migrate=migrate,
-            on_timer=on_timer,
-            ttl_micros=None if ttl is None else duration_micros(ttl, "ttl", allow_zero=False),
-        )
-
-    def window(self, window: Window, /) -> "WindowedStream[K, T]":
-        """Group each key's records by event time."""
-        if not isinstance(window, Window):
-            raise InvalidJob(
-                "window() needs Tumbling(size), Sliding(size, every=...) or Session(gap), "
-                f"not {window!r}"
-            )
-        return WindowedStream(self._stream, window)
-
-
-class WindowedStream(Generic[K, T]):
-    """Keyed records in windows. Go on with `fold`."""
-
-    def __init__(self, stream: Stream[T], window: Window) -> None:
-        self._stream = stream
-        self._window = window
-
-    def fold(
-        self,
-        fn: Callable[[S, T], S],
-        *,
-        state: TypeForm[S],
-        id: str,
-        initial: Callable[[], S] | None = None,
-        merge: Callable[[S, S], S] | None = None,
-        migrate: Callable[[Any], S] | None = None,
-        on_failure: FailureHandler[T] | None = None,
-    ) -> "FoldedStream[WindowResult[K, S], T]":
-        """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet."""
-        check_function(fn, "fold", "state", "value")
-        check_function(merge, "merge", "state", "other", optional=True)
-        check_function(migrate, "migrate", "old", optional=True)
-        results = self._stream._then(
-            FoldStep,
-            "fold",
-            on_failure,
-            id=check_name(id, "an id"),
-            function=fn,
-            state_type=state,
-            initial=initial,
-            migrate=migrate,
-            window=self._window,
-            merge=merge,
-        )
-        return FoldedStream(results._graph, results._edge)
-
-
-class FoldedStream(Stream[U], Generic[U, T]):
-    """The results of windows."""
+class StreamWithLate(Stream[T], Generic[T, L]):
+    """The results of a step for which a record can come too late."""
 
     @property
-    def late(self) -> Stream[T]:
-        """Records that came after their windows closed. If unread, they are dead-lettered."""
+    def late(self) -> Stream[L]:
+        """Records that came too far behind the watermark. If unread, they are dead-lettered."""
         return Stream(self._graph, Edge(self._edge.step, LATE))

@@ -43,6 +43,13 @@ def duration_micros(duration: Duration, name: str, *, allow_zero: bool = True) -
     return round(seconds(duration, name, allow_zero=allow_zero) * MICROS)
 
 
+def signed_micros(duration: Duration, name: str) -> int:
+    is_negative = (isinstance(duration, timedelta) and duration.days < 0) or (
+        isinstance(duration, int | float) and duration < 0
+    )
+    return -duration_micros(-duration, name) if is_negative else duration_micros(duration, name)
+
+
 def format_duration(duration_s: float) -> str:
     for unit, size_s in _UNITS_S.items():
         if duration_s >= size_s:

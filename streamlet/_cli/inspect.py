@@ -78,11 +78,19 @@ def _state_lines(state: "StateContents") -> Iterator[str]:
         facts.append(f"watermark {formatting.instant(state.watermark)}")
     yield f'state "{state.name}": {", ".join(facts)}'
     for entry in state.entries:
-        timers = (
-            f"  timers: {', '.join(map(formatting.instant, entry.timers))}" if entry.timers else ""
+        notes = "".join(
+            f"  {name}: {', '.join(map(formatting.instant, times))}"
+            for name, times in (("timers", entry.timers), ("clock timers", entry.clock_timers))
+            if times
         )
-        for part in [entry.state] if state.kind == "process" else entry.state:
-            yield f"  {_json(entry.key)}: {_json(part)}{timers}"
+        if state.kind.startswith(("Tumbling", "Sliding", "Session")):
+            parts = entry.state or []
+        else:
+            parts = [entry.state] if entry.state is not None or notes or not entry.waiting else []
+        for part in parts:
+            yield f"  {_json(entry.key)}: {_json(part)}{notes}"
+        if entry.waiting:
+            yield f"  {_json(entry.key)} waiting: {_json(entry.waiting)}"
     if isinstance(state.keys, int) and state.keys > len(state.entries):
         yield f"  and {state.keys - len(state.entries):,} more: pass --key, or raise --limit"
 

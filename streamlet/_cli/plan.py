@@ -1,7 +1,7 @@
 import click
 
 from streamlet._api.errors import printable
-from streamlet._api.steps import MAIN, FoldStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import MAIN, FoldStep, JoinStep, SinkStep, SourceStep, Step
 from streamlet._cli import parameters
 
 
@@ -22,6 +22,13 @@ def plan(target: str, checkpoints: str | None, arguments: tuple[str, ...]) -> No
         inputs = ", ".join(edge.label for edge in chain[0].inputs)
         click.echo(f"\nchain {number}" + (f", from {inputs}" if inputs else ""))
         _show(chain[0], chain, depth=1)
+    for join in checked.of(JoinStep):
+        if not (join.within or join.window or join.keep_micros):
+            click.echo(
+                f'warning: join "{join.name}" ({join.where}) keeps every record, so its state '
+                "only grows: pass within=, window= or ttl=",
+                err=True,
+            )
     if checkpoints is not None:
         from streamlet._deploy.control import preview
         from streamlet._store.locations import open_blocking_store
@@ -43,8 +50,8 @@ def _show(step: Step, chain: list[Step], depth: int) -> None:
 def _label(step: Step) -> str:
     if isinstance(step, SourceStep):
         what = f"{type(step.source).__name__} {printable(step.source.identity)}".strip()
-    elif isinstance(step, FoldStep):
-        what = repr(step.window)
+    elif isinstance(step, FoldStep | JoinStep):
+        what = step.shape
     elif isinstance(step, SinkStep) and step.kind == "sink":
         what = type(step.sink).__name__ + ", exactly once" * step.sink.transactional
     else:

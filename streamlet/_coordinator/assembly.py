@@ -41,6 +41,7 @@ def assemble(
                 state.shape,
                 merger.apply(name, _layers(state, shares)),
                 watermark=max(share.watermark for share in shares),
+                lateness=min(share.lateness for share in shares),
                 fired_early=any(share.fired_early for share in shares),
             )
     sinks = {

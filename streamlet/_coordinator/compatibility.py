@@ -6,20 +6,24 @@ from typing import NamedTuple
 import msgspec
 
 from streamlet._api.errors import JobFailed, printable, report
-from streamlet._api.steps import KeyedStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import IN_ORDER, STATE, KeyedStep, SinkStep, SourceStep, Step
 from streamlet._api.stores import Store
 from streamlet._plan.plan import Plan
-from streamlet._plan.state_types import MAP, map_key_schema, removed_fields
+from streamlet._plan.state_types import MAP, map_key_schema, part_of, removed_fields
 from streamlet._state.checkpoint_files import read_rows
-from streamlet._state.layout import ON_TIMER, Layout
+from streamlet._state.layout import Layout
 from streamlet._state.rows import is_entry, unpack_row
+from streamlet._state.timers import CLOCK, EVENT, RELEASE, times_of
 from streamlet._state.values import Misfit
 from streamlet._store.manifest import KeyedState, Manifest, SinkState, SourceState, StepState
+
+_TIMERS_NEED = {"on_timer": EVENT, "on_clock_timer": CLOCK, IN_ORDER: RELEASE}
 
 
 class _Mismatch(NamedTuple):
     reason: str
-    can_migrate: bool = False
+    needs_migrate: bool = False
+    is_migrated: bool = False
 
 
 @dataclass
@@ -70,7 +74,7 @@ def review(
         # What a deploy dropped comes first, so that going back to the old job finds it again.
         for state in filter(None, (manifest.before_deploy.get(name), stored)):
             mismatch = _mismatch(step, state, store, thorough=thorough or name in drop_state)
-            if mismatch and mismatch.can_migrate and isinstance(step, KeyedStep) and step.migrate:
+            if mismatch and mismatch.is_migrated:
                 found.migrating[name], mismatch = mismatch.reason, None
             if mismatch is None:
                 found.kept[name] = state
@@ -78,7 +82,7 @@ def review(
                     del found.before_deploy[name]
                 break
             if name not in manifest.before_deploy:
-                advice = ", so it needs migrate=" if mismatch.can_migrate else ""
+                advice = ", so it needs migrate=" if mismatch.needs_migrate else ""
                 (found.dropped if name in drop_state else found.refused)[name] = (
                     mismatch.reason + advice
                 )
@@ -88,7 +92,7 @@ def review(
 
 def starting_states(plan: Plan, kept: dict[str, StepState]) -> dict[str, StepState]:
     """With an empty state for each keyed step and transactional sink that has none."""
-    fresh: dict[str, StepState] = {s.name: KeyedState(Layout(s).shape) for s in plan.of(KeyedStep)}
+    fresh: dict[str, StepState] = {s.name: KeyedState(s.shape) for s in plan.of(KeyedStep)}
     fresh |= {step.name: SinkState() for step in plan.of(SinkStep) if step.sink.transactional}
     return kept | fresh | kept
 
@@ -100,7 +104,8 @@ def _mismatch(
         reason = _source_mismatch(step, state)
         return _Mismatch(reason) if reason else None
     if isinstance(state, KeyedState) and isinstance(step, KeyedStep):
-        return _keyed_mismatch(Layout(step), state, store, thorough or bool(step.migrate))
+        thorough |= bool(step.migrate or step.migrate_held)
+        return _keyed_mismatch(Layout(step), state, store, thorough)
     if isinstance(state, SinkState) and isinstance(step, SinkStep):
         return None
     return _Mismatch(
@@ -127,30 +132,48 @@ def _keyed_mismatch(
         return _Mismatch(
             "it fired windows or timers early when the job drained, and would fire them again"
         )
-    if state.shape != layout.shape:
-        return _Mismatch(f"it was {state.shape}, and is now {layout.shape}")
-    schemas, schema = state.schemas(), layout.schema
-    if ON_TIMER not in schema and any(ON_TIMER in stored for stored in schemas):
-        rows = (row for rows in read_rows(store, state) for row in rows.data)
-        if any(unpack_row(row)[1] for row in rows):
-            return _Mismatch("it has timers set, and no on_timer any more")
+    step, schemas, schema = layout.step, state.schemas(), layout.schema
+    if state.shape != step.shape:
+        return _Mismatch(f"it was {state.shape}, and is now {step.shape}")
+    for name, kind in _TIMERS_NEED.items():
+        if name not in schema and any(name in stored for stored in schemas):
+            rows = (
+                rows.where([not is_entry(id) for id in rows.ids])
+                for rows in read_rows(store, state)
+            )
+            if any(times_of(unpack_row(row).timers, kind) for some in rows for row in some.data):
+                held = "records waiting" if name == IN_ORDER else "timers set"
+                return _Mismatch(f"it has {held}, and no {name} any more")
     for stored in schemas:
-        if stored["state"] == MAP:
-            if not layout.is_map or map_key_schema(stored) != map_key_schema(schema):
-                return _Mismatch("it was a MapState, and is no longer one with keys of that type")
-        elif layout.is_map:
-            return _Mismatch("it is now a MapState", can_migrate=True)
-        if removed := removed_fields(stored, {ON_TIMER: "", **schema}):
-            return _Mismatch(f"its type no longer has {', '.join(removed)}", can_migrate=True)
+        if stored[STATE] == MAP and (
+            not layout.is_map or map_key_schema(stored) != map_key_schema(schema)
+        ):
+            return _Mismatch("it was a MapState, and is no longer one with keys of that type")
+    misfits = _misfits(layout, state, store, thorough)
+    for part, reason in misfits.items():
+        if not step.migration_of(part):
+            return _Mismatch(reason, needs_migrate=part != IN_ORDER)
+    return _Mismatch("; ".join(misfits.values()), is_migrated=True) if misfits else None
+
+
+def _misfits(layout: Layout, state: KeyedState, store: Store, thorough: bool) -> dict[str, str]:
+    """Each part of the stored state that no longer fits its type, and why."""
+    schemas, schema = state.schemas(), layout.schema
+    found: dict[str, str] = {}
+    for stored in schemas:
+        if layout.is_map and stored[STATE] != MAP:
+            found[STATE] = "it is now a MapState"
+        for part in (STATE, *layout.step.held_types):
+            if removed := removed_fields(part_of(stored, part), schema):
+                found.setdefault(part, f"its type no longer has {', '.join(removed)}")
     # An equal schema can hide a change, such as an enum's members. A worker then fails to load the
     # state, and advises migrate= or --drop-state. Each sets `thorough`, so that it is found here.
     if thorough or any(stored != schema for stored in schemas):
-        codec = layout.values if layout.is_map else layout.rows
-        try:
-            for some in read_rows(store, state):
-                some = some.where(list(map(is_entry, some.ids))) if layout.is_map else some
-                codec.decode_all([value for row in some.data if (value := unpack_row(row)[0])])
-        except Misfit as error:
-            reason = printable(f"the stored state does not fit its new type: {error}")
-            return _Mismatch(reason, can_migrate=True)
-    return None
+        for rows in read_rows(store, state):
+            for part, (codec, data) in layout.encoded(rows).items():
+                try:
+                    codec.decode_all([] if part in found else data)
+                except Misfit as error:
+                    what = "the stored state" if part == STATE else f"a waiting record ({part})"
+                    found[part] = printable(f"{what} does not fit its new type: {error}")
+    return found

@@ -119,6 +119,7 @@ class Snapshot:
     unwritten: dict[str, bytes] = field(default_factory=dict)
     """Files for the worker to write. They and the letters are left out of an `Ack`."""
     watermark: int = BEFORE_TIME
+    lateness: int = 0
     fired_early: bool = False
     letters: list[bytes] = field(default_factory=list)
     records_read: int = 0

@@ -15,6 +15,7 @@ from streamlet._dataflow.channels import Input, Output
 from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
 from streamlet._dataflow.messages import Assignment, Snapshot
 from streamlet._operators.failure_handling import Blame, FailureHandling
+from streamlet._plan.plan import Plan
 from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, sleep, until
 from streamlet._state.memory import StateMemory
 from streamlet._store.checkpoints import file_name
@@ -31,6 +32,7 @@ SETTLED: Final = object()
 class Environment:
     """What a worker gives its operators."""
 
+    plan: Plan
     host: Host
     options: Options
     assignment: Assignment

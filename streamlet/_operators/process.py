@@ -10,8 +10,10 @@ from streamlet._api.steps import Function, ProcessStep
 from streamlet._api.times import BEFORE_TIME, Instant, to_datetime, to_micros
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
+from streamlet._plan.state_types import initial_of
 from streamlet._state.cache import ABSENT
 from streamlet._state.copies import detached
+from streamlet._state.timers import CLOCK, EVENT, Kind
 
 
 class _Context:
@@ -35,7 +37,7 @@ class _Context:
         self._stored = stored
         self._state: Any = ABSENT
         self._assigned = self._cleared = False
-        self._timers: dict[int, bool] = {}
+        self._timers: dict[tuple[int, Kind], bool] = {}
 
     @property
     def state(self) -> Any:
@@ -57,13 +59,25 @@ class _Context:
     def watermark(self) -> datetime:
         return to_datetime(self._operator.watermark)
 
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._operator.wall())
+
     def timer(self, at: Instant) -> None:
-        if self._operator._timer_function is None:
+        if self._operator._timer_functions[EVENT] is None:
             raise InvalidJob("ctx.timer has nothing to call: pass on_timer= to process")
-        self._timers[to_micros(at)] = True
+        self._timers[to_micros(at), EVENT] = True
 
     def cancel_timer(self, at: Instant) -> None:
-        self._timers[to_micros(at)] = False
+        self._timers[to_micros(at), EVENT] = False
+
+    def clock_timer(self, at: Instant) -> None:
+        if self._operator._timer_functions[CLOCK] is None:
+            raise InvalidJob("ctx.clock_timer has nothing to call: pass on_clock_timer= to process")
+        self._timers[to_micros(at), CLOCK] = True
+
+    def cancel_clock_timer(self, at: Instant) -> None:
+        self._timers[to_micros(at), CLOCK] = False
 
     def clear(self) -> None:
         self._state = self._stored = ABSENT
@@ -98,25 +112,38 @@ class Process(KeyedOperator):
 
     def __init__(self, step: ProcessStep, env: Environment) -> None:
         super().__init__(step, env)
-        self._timer_function = step.on_timer
+        self._function = step.function
+        self._initial = initial_of(step)
+        self._timer_functions = {EVENT: step.on_timer, CLOCK: step.on_clock_timer}
+        self._in_order = bool(step.held_types)
         self._ttl = step.ttl_micros
+        self._takes_timers = True
         self._call = self._call_with_map if self._layout.is_map else self._call_with_value
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
-        # The watermark trails the records, so state may be past its ttl and not yet deleted.
-        if (
-            self._ttl
-            and (seen := self.state.last_seen(key)) is not None
-            and time > seen + self._ttl
-        ):
+        self._takes_timers = True
+        record = (detached(value) if self._copies_records else value,)
+        if not self._ttl:
+            self._call(self._function, record, key, time)
+            return
+        now = time if self.is_timed else self.wall()
+        # Expiry trails the records, so state may be past its ttl and not yet deleted.
+        if (seen := self.state.last_seen(key)) is not None and now > seen + self._ttl:
             self.state.delete(key)
-        self._call(self._function, (detached(value) if self._copies_records else value,), key, time)
-        if self._ttl:
-            self.state.touch(key, max(time, self.watermark))
+        self._call(self._function, record, key, time)
+        self.state.touch(key, now if self._in_order else max(now, self.watermark))
 
-    def _on_timer(self, key: Any, time: int) -> None:
-        assert self._timer_function
-        self._call(self._timer_function, (), key, time)
+    def _on_timer(self, kind: Kind, key: Any, time: int) -> None:
+        function = self._timer_functions[kind]
+        assert function
+        # In a drain, a timer that always sets the next would never end.
+        self._takes_timers = not self._is_draining
+        stamp = time
+        if kind == CLOCK and not self.is_timed:
+            stamp = BEFORE_TIME
+        elif kind == CLOCK and self.watermark > BEFORE_TIME:
+            stamp = time = self.watermark  # The earliest at which its outputs are not late.
+        self._call(function, (), key, stamp)
         if self._ttl and self.state.last_seen(key) is None:
             self.state.touch(key, time)
 
@@ -155,10 +182,14 @@ class Process(KeyedOperator):
     def _finish(self, context: _Context, outputs: Sequence[Any]) -> None:
         state, key = self.state, context.key
         self._collect(outputs, context._time)
-        for at in state.timers(key) if context._cleared else ():
-            state.cancel_timer(key, at)
-        for at, wanted in context._timers.items():
-            (state.set_timer if wanted else state.cancel_timer)(key, at)
+        for kind in self._timer_functions if context._cleared else ():
+            for at in state.timers(key, kind):
+                state.cancel_timer(key, at, kind)
+        for (at, kind), wanted in context._timers.items():
+            if not wanted:
+                state.cancel_timer(key, at, kind)
+            elif self._takes_timers:
+                state.set_timer(key, at, kind)
 
     def _is_fresh(self, value: Any) -> bool:
         """State that was only looked at need not be stored, if it can be made again."""

@@ -7,7 +7,7 @@ from streamlet._api.steps import FunctionStep
 from streamlet._dataflow.elements import Batch, no_origin
 from streamlet._operators.operator import Environment, Operator
 from streamlet._scheduler.tasks import Task
-from streamlet._state.keys import key_group
+from streamlet._state.keys import key_group, unambiguous
 
 
 class _Stateless(Operator):
@@ -61,5 +61,5 @@ class KeyBy(_Stateless):
         keys, batch = yield from self._apply(key_of, batch)
         # An origin cannot cross processes. Dropping it always keeps every parallelism alike.
         yield from self._emit(
-            Batch(batch.values, batch.times, no_origin, batch.size_bytes, keys, groups)
+            Batch(batch.values, batch.times, no_origin, batch.size_bytes, unambiguous(keys), groups)
         )

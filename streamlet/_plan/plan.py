@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from streamlet._api.job import Job
-from streamlet._api.steps import FoldStep, KeyedStep, Routing, SourceStep, Step
+from streamlet._api.steps import KeyedStep, Routing, SourceStep, Step
 from streamlet._plan.state_types import schema_of
 
 StepT = TypeVar("StepT", bound=Step)
@@ -75,5 +75,4 @@ class Plan:
 
 
 def _stored_as(step: Step) -> str:
-    window = step.window if isinstance(step, FoldStep) else None
-    return repr((window, schema_of(step))) if isinstance(step, KeyedStep) else step.kind
+    return repr((step.shape, schema_of(step))) if isinstance(step, KeyedStep) else step.kind

@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from streamlet._api.errors import InvalidJob, describe
 from streamlet._api.map_state import MapState
-from streamlet._api.steps import KeyedStep, ProcessStep
+from streamlet._api.steps import STATE, KeyedStep, ProcessStep
 
 Schema = dict[str, str]
 """The kind of value at each path inside a type. A path that ends in a field's name is a field."""
@@ -24,6 +24,8 @@ _MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDic
 
 
 MAP = "MapState"
+CALLBACKS = "on_timer", "on_clock_timer"
+"""In a schema, these say that its rows may hold timers that need that function."""
 _MAP_KEYS = {"Int", "Float", "Str", "Bytes", "Date", "DateTime", "UUID", "Tuple", "VarTuple"}
 
 
@@ -38,10 +40,11 @@ def schema_of(step: KeyedStep) -> Schema:
     stored: Any = GenericAlias(dict, types) if types else step.state_type
     subject = f'the state of "{step.name}" ({step.where})'
     try:
-        msgspec.msgpack.Decoder(stored)
-        schema: Schema = {}
-        for path, kind in _walk(inspect.type_info(stored), "state", ()):
-            schema[path] = f"{schema[path]}|{kind}" if path in schema else kind
+        schema: Schema = {name: "Function" for name in CALLBACKS if getattr(step, name, None)}
+        for part, declared in {STATE: stored, **step.held_types}.items():
+            msgspec.msgpack.Decoder(declared)
+            for path, kind in _walk(inspect.type_info(declared), part, ()):
+                schema[path] = f"{schema[path]}|{kind}" if path in schema else kind
     except (TypeError, NameError) as error:
         raise InvalidJob(
             f"{subject} could not be restored: {error}\n"
@@ -55,8 +58,12 @@ def schema_of(step: KeyedStep) -> Schema:
     return schema | {"state": MAP} if types else schema
 
 
+def part_of(schema: Schema, part: str) -> Schema:
+    return {path: kind for path, kind in schema.items() if path.startswith(part)}
+
+
 def map_key_schema(schema: Schema) -> Schema:
-    return {path: kind for path, kind in schema.items() if path.startswith("state[key]")}
+    return part_of(schema, "state[key]")
 
 
 def has_kind(schema: Schema, kinds: Set[str]) -> bool:

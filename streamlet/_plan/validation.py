@@ -4,7 +4,7 @@ import msgspec
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
-from streamlet._api.steps import MAIN, FoldStep, KeyedStep, ProcessStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import MAIN, FoldStep, KeyedStep, SinkStep, SourceStep, Step
 from streamlet._api.windows import Session
 from streamlet._plan.plan import Plan
 from streamlet._plan.state_types import check_initial, schema_of
@@ -25,7 +25,7 @@ def plan_of(job: Job) -> Plan:
         if not isinstance(step, SinkStep) and step not in read:
             fix = ".sink(...), .print() or .discard()"
             if step.kind == "key_by":
-                fix = ".process(...) or .window(...).fold(...)"
+                fix = ".process(...), .window(...).fold(...) or .join(...)"
             raise InvalidJob(f'the stream of "{step.name}" ({step.where}) ends nowhere: add {fix}')
         if isinstance(step, SourceStep):
             _check_source(step)
@@ -57,9 +57,7 @@ def _check_keyed(step: KeyedStep, plan: Plan) -> None:
             f'"{step.name}" ({step.where}) folds sessions, which a record can join: '
             "pass merge=, a function that combines two states"
         )
-    need = "a window"
-    if isinstance(step, ProcessStep):
-        need = "on_timer" if step.on_timer else "ttl" if step.ttl_micros else ""
+    need = step.needs_event_time()
     if need and (source := plan.untimed_source(step)):
         fix = f'pass event_time= to source "{source.name}", or call .event_time(...) on its stream'
         if source.event_time:

@@ -1,16 +1,20 @@
 """The keys of one step that are in memory, and their way to and from rows."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Final
 
 from streamlet._api.errors import JobFailed, UnfitState, printable, report
+from streamlet._state.buffers import Buffer
 from streamlet._state.entries import Entries
+from streamlet._state.extensions import with_extensions
 from streamlet._state.keys import KEY_GROUPS
 from streamlet._state.layout import Layout
 from streamlet._state.memory import StateMemory, estimate_bytes
 from streamlet._state.rows import (
-    WITH_TIMES,
+    WITH_MORE,
+    KeyRow,
     Rows,
     ids_of,
     is_entry,
@@ -19,8 +23,16 @@ from streamlet._state.rows import (
     pack_row,
     unpack_row,
 )
-from streamlet._state.timer_queue import TimerQueue
-from streamlet._state.values import Misfit
+from streamlet._state.timers import (
+    CLOCK_OF,
+    CLOCKS,
+    EVENT,
+    KIND_BITS,
+    KIND_MASK,
+    TimerQueue,
+    timer_of,
+)
+from streamlet._state.values import Misfit, decode_untyped
 from streamlet._store.status import StateStatus
 
 ABSENT: Final[Any] = object()
@@ -41,20 +53,23 @@ class Cache:
 
     def __init__(self, layout: Layout, memory: StateMemory) -> None:
         self.values: dict[Any, Any] = {}
-        """Every key in memory. One that has only timers is `ABSENT` here."""
+        """Every key in memory. One that has only timers or records is `ABSENT` here."""
         self.timers: dict[Any, set[int]] = {}
+        self.spellings: dict[Any, Any] = {}
+        """Keys with a datetime, as their timers give them: in the zone of the call that set one."""
         self.last_seen: dict[Any, tuple[int, int]] = {}
         """When a key's ttl began, and the key's place in `expiries`, which may be earlier."""
         self.changed: dict[Any, bool] = {}
         """Keys that the next checkpoint writes. False for one that nothing has saved yet."""
-        self.timer_queue = TimerQueue()
+        self.queues = [TimerQueue() for _ in CLOCKS]
         self.expiries = TimerQueue()
         self.in_use = False
         """Its operator is in the middle of something, so no key may leave."""
         self.fetches_to_expire = True
         """False in a drain, which expires nothing more, and so would fetch such keys for ever."""
         self.disk = memory.new_disk()
-        self.entries = Entries(self.disk, memory.budget_bytes) if layout.is_map else None
+        self.entries = Entries(self.disk, memory.budget_bytes)
+        self.buffers = [Buffer(port, c, self.entries) for port, c in enumerate(layout.buffers)]
         self._layout = layout
         self._memory = memory
         self._key_bytes = 0
@@ -69,6 +84,8 @@ class Cache:
             self.add(self.disk.take_keys(ids_of(missing)))
 
     def release(self) -> None:
+        for buffer in self.buffers:
+            self._store_crowded(buffer)
         self.in_use = False
         if self.values and (self._uses_until_measured <= 0 or not self._key_bytes):
             sample = list(islice(self.values, 0, None, len(self.values) // SAMPLED_KEYS + 1))
@@ -76,21 +93,18 @@ class Cache:
             self._uses_until_measured = max(32 * len(sample), len(self.values) // 8)
         self._memory.relieve()
 
-    def add(self, rows: Rows, *, changed: bool = False, watermark: int | None = None) -> None:
-        """Bring rows into memory. A key that was saved with no ttl counts its from `watermark`."""
-        if self.entries:
+    def add(self, rows: Rows, *, changed: bool = False, ttl_from: int | None = None) -> list[Any]:
+        """Bring rows into memory, and return their keys."""
+        if self._layout.has_entries:
             for id, row in zip(*rows.where(list(map(is_entry, rows.ids))), strict=True):
                 self.entries.put(id, row, changed=changed)
             rows = rows.where([not is_entry(id) for id in rows.ids])
-        keys, data, ttl = list(map(key_of, rows.ids)), list(rows.data), self._layout.ttl_micros
+        keys, data, ttl = list(map(key_of, rows.ids)), list(rows.data), self._layout.step.ttl_micros
         self._uses_until_measured -= len(keys)
-        for index, row in enumerate(data):
-            if ttl or row[0] == WITH_TIMES:
-                data[index], timers, last_seen = unpack_row(row)
-                self._add_times(keys[index], timers, watermark if last_seen is None else last_seen)
-                if ttl and last_seen is None and watermark is not None:
-                    self.changed[keys[index]] = True
         try:
+            for index, row in enumerate(data):
+                if ttl or row[:1] == WITH_MORE:
+                    data[index] = self._add_more(keys[index], unpack_row(row), ttl_from)
             values = iter(self._layout.rows.decode_all(list(filter(None, data))))
         except Misfit as error:
             name = self._layout.step.name
@@ -101,31 +115,31 @@ class Cache:
         self.values.update(zip(keys, loaded, strict=True))
         if changed:
             self.changed.update(dict.fromkeys(keys, True))
+        return keys
 
     def remove(self, key: Any) -> None:
         """Take a key out of memory. Its place in `changed` stays."""
         self.values.pop(key, None)
-        for time in self.timers.pop(key, ()):
-            self.timer_queue.remove(time, key)
+        for timer in self.timers.pop(key, ()):
+            self.queues[CLOCK_OF[timer & KIND_MASK]].remove(timer, key)
+            self.spellings.pop(key, None)
         if seen := self.last_seen.pop(key, None):
             self.expiries.remove(seen[1], key)
+        for buffer in self.buffers:
+            buffer.remove(key)
 
     def row_of(self, key: Any) -> bytes:
         """Raises `Misfit`."""
         value = self.values.get(key, ABSENT)
         try:
-            return self._with_times(
-                key, b"" if value is ABSENT else self._layout.rows.encode(value)
-            )
+            return self._with_more(key, b"" if value is ABSENT else self._layout.rows.encode(value))
         except Misfit as error:
-            raise Misfit(
-                printable(f"the state of the key {key!r} would not load again: {error}")
-            ) from None
+            raise _of_key(key, error) from None
 
     def memory_bytes(self) -> int:
-        times = len(self.timer_queue) + len(self.expiries)
+        times = sum(map(len, self.queues)) + len(self.expiries)
         held = len(self.values) * self._key_bytes + len(self.changed) * _CHANGE_BYTES
-        return held + times * _TIME_BYTES + (self.entries.memory_bytes if self.entries else 0)
+        return held + times * _TIME_BYTES + self.entries.memory_bytes
 
     def status(self) -> StateStatus:
         disk = self.disk
@@ -135,7 +149,7 @@ class Cache:
 
     def spill(self, size_bytes: int) -> None:
         target_bytes = self.memory_bytes() - size_bytes
-        if self.entries and self.entries.memory_bytes >= size_bytes / 2:
+        if self.entries.memory_bytes >= size_bytes / 2:
             self.entries.spill()
         if len(self.changed) > len(self.values):
             deleted = [key for key in self.changed if key not in self.values]
@@ -148,25 +162,23 @@ class Cache:
             ids, rows = ids_of(keys), self._rows_of(keys)
             unsaved = [self.changed.pop(key, None) is not None for key in keys]
             self.disk.put_changes(zip(*Rows(ids, rows).where(unsaved), strict=True))
-            self.disk.put_keys(list(zip(ids, rows, map(self._due, keys), strict=True)))
+            self.disk.put_keys(list(zip(ids, rows, *self._dues(keys), strict=True)))
             for key in keys:
                 self.remove(key)
 
     def has_all_changed(self) -> bool:
-        if self.disk.keys or (self.entries and self.values) or len(self.changed) < len(self.values):
+        if (
+            self.disk.keys
+            or (self.entries.is_used() and self.values)
+            or len(self.changed) < len(self.values)
+        ):
             return False
         return self.changed.keys() >= self.values.keys()
 
     def take_changes(self) -> Iterator[Rows]:
         """Every row that has changed since the last call, in order. Deleted ones are empty."""
         spilled = self.disk.take_changes(self.slice_keys())
-        return merged(
-            [
-                spilled,
-                self._changed_keys(),
-                *([self.entries.take_changes()] if self.entries else []),
-            ]
-        )
+        return merged([spilled, self._changed_keys(), self.entries.take_changes()])
 
     def _changed_keys(self) -> Iterator[Rows]:
         keys, self.changed = list(self.changed), {}
@@ -190,44 +202,81 @@ class Cache:
     def _rows_of(self, keys: list[Any]) -> list[bytes]:
         values = [self.values.get(key, ABSENT) for key in keys]
         data = self._layout.rows.encode_all([value for value in values if value is not ABSENT])
-        if data is None:
-            return [self._checked_row_of(key) for key in keys]
-        if len(data) < len(keys):
-            present = iter(data)
-            data = [b"" if value is ABSENT else next(present) for value in values]
-        return list(map(self._with_times, keys, data)) if self.timers or self.last_seen else data
-
-    def _checked_row_of(self, key: Any) -> bytes:
+        if data is not None:
+            if len(data) < len(keys):
+                present = iter(data)
+                data = [b"" if value is ABSENT else next(present) for value in values]
+            if not (self.timers or self.last_seen or self.buffers):
+                return data
+            with suppress(Misfit):
+                return list(map(self._with_more, keys, data))
         try:
-            return self.row_of(key)
+            return list(map(self.row_of, keys))
         except Misfit as error:
-            fix = "make the value fit the type given as state=, or widen that type"
-            unfit = UnfitState(report(f'in "{self._layout.step.name}", {error}', fix))
-            unfit.step = self._layout.step.name
-            raise unfit from None
+            raise self._unfit(error) from None
 
-    def _with_times(self, key: Any, value: bytes) -> bytes:
-        seen = self.last_seen.get(key)
-        return pack_row(value, self.timers.get(key, ()), seen[0] if seen else None)
+    def _store_crowded(self, buffer: Buffer) -> None:
+        while buffer.crowded:
+            try:
+                buffer.store(key := buffer.crowded.popitem()[0])
+            except Misfit as error:
+                raise self._unfit(_of_key(key, error)) from None
 
-    def _add_times(self, key: Any, timers: list[int], last_seen: int | None) -> None:
-        if timers:
-            self.timers[key] = set(timers)
-        for time in timers:
-            self.timer_queue.add(time, key)
-        if (ttl := self._layout.ttl_micros) and last_seen is not None:
-            self.last_seen[key] = last_seen, last_seen + ttl
-            self.expiries.add(last_seen + ttl, key)
+    def _unfit(self, error: Misfit) -> UnfitState:
+        fix = "make the value fit the type that the step declares, or widen that type"
+        unfit = UnfitState(report(f'in "{self._layout.step.name}", {error}', fix))
+        unfit.step = self._layout.step.name
+        return unfit
 
-    def _due(self, key: Any) -> int | None:
-        due = min(self.timers[key]) if key in self.timers else None
-        if self.fetches_to_expire and (seen := self.last_seen.get(key)):
-            expires_at = seen[0] + (self._layout.ttl_micros or 0)
-            return expires_at if due is None else min(due, expires_at)
-        return due
+    def _with_more(self, key: Any, value: bytes) -> bytes:
+        row = KeyRow(value, sorted(self.timers.get(key, ())))
+        if seen := self.last_seen.get(key):
+            row.last_seen = seen[0]
+        if self.buffers and any(key in buffer for buffer in self.buffers):
+            row.buffers = [buffer.save(key) for buffer in self.buffers]
+        if key in self.spellings:
+            row.spelling = with_extensions(self.spellings[key])
+        return pack_row(row)
+
+    def _add_more(self, key: Any, row: KeyRow, ttl_from: int | None) -> bytes:
+        if row.timers:
+            self.timers[key] = set(row.timers)
+        for timer in row.timers:
+            self.queues[CLOCK_OF[timer & KIND_MASK]].add(timer, key)
+        if row.buffers:
+            for buffer, saved in zip(self.buffers, row.buffers, strict=True):
+                buffer.restore(key, *saved)
+        if row.spelling:
+            self.spellings[key] = decode_untyped(row.spelling)
+        seen_at = ttl_from if row.last_seen is None else row.last_seen
+        if (ttl := self._layout.step.ttl_micros) and seen_at is not None:
+            self.last_seen[key] = seen_at, (place := timer_of(seen_at + ttl, EVENT))
+            self.expiries.add(place, key)
+            if row.last_seen is None:
+                self.changed[key] = True
+        return row.value
+
+    def _dues(self, keys: list[Any]) -> list[list[int | None]]:
+        """For each clock, when each key is next due."""
+        dues: list[list[int | None]] = [[None] * len(keys) for _ in CLOCKS]
+        ttl, ttl_clock = self._layout.step.ttl_micros or 0, self._layout.ttl_clock
+        for index, key in enumerate(keys if self.timers or self.last_seen else ()):
+            for timer in sorted(self.timers.get(key, ()), reverse=True):
+                dues[CLOCK_OF[timer & KIND_MASK]][index] = timer >> KIND_BITS
+            if ttl_clock is not None and self.fetches_to_expire and key in self.last_seen:
+                due, expires_at = dues[ttl_clock][index], self.last_seen[key][0] + ttl
+                dues[ttl_clock][index] = expires_at if due is None else min(due, expires_at)
+        return dues
 
     def _bytes_of(self, key: Any) -> int:
         size_bytes = estimate_bytes(key) + estimate_bytes(self.values[key])
         if timers := self.timers.get(key):
             size_bytes += _KEY_BYTES + estimate_bytes(timers) + _TIMER_BYTES * len(timers)
+        for buffer in self.buffers:
+            if records := buffer.in_row.get(key):
+                size_bytes += _KEY_BYTES + estimate_bytes(records, depth=-1)
         return size_bytes + (_TIME_BYTES if key in self.last_seen else 0)
+
+
+def _of_key(key: Any, error: Misfit) -> Misfit:
+    return Misfit(printable(f"the state of the key {key!r} would not load again: {error}"))

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from streamlet._api.errors import JobFailed, describe, report
-from streamlet._api.times import END_OF_TIME
 from streamlet._state.rows import Rows
+from streamlet._state.timers import CLOCKS, NEVER, Clock
 
 IDS_A_QUERY = 500
-_NEVER = END_OF_TIME + 1
 _SETUP = """
     pragma journal_mode = off;
     pragma synchronous = off;
     pragma locking_mode = exclusive;
     pragma secure_delete = off;
     pragma cache_size = -{cache_kib};
-    create table keys (id blob primary key, row blob, due integer) without rowid;
-    create index by_due on keys (due) where due is not null;
+    create table keys (id blob primary key, row blob, due0 int, due1 int, due2 int) without rowid;
+    create index by_due0 on keys (due0) where due0 is not null;
+    create index by_due1 on keys (due1) where due1 is not null;
+    create index by_due2 on keys (due2) where due2 is not null;
     create table entries (id blob primary key, row blob) without rowid;
     create table changes (id blob primary key, row blob) without rowid;
     begin;
@@ -36,8 +37,8 @@ class Disk:
     def __init__(self, directory: str | None, cache_bytes: int) -> None:
         self.keys = 0
         self.misses = 0
-        self.earliest_due = _NEVER
-        """No key here has a timer, or the end of its ttl, before this time."""
+        self.earliest_due = [NEVER for _ in CLOCKS]
+        """On each clock, no key here has a timer, or the end of its ttl, before this time."""
         self._directory = directory
         self._cache_bytes = cache_bytes
         self._connection: sqlite3.Connection | None = None
@@ -53,11 +54,12 @@ class Disk:
         pages, free, page_bytes = (self._run(f"pragma {name}")[0][0] for name in pragmas)
         return int((pages - free) * page_bytes)
 
-    def put_keys(self, rows: list[tuple[bytes, bytes, int | None]]) -> None:
-        """Each is an id, its row, and when it is next due."""
-        self._run_each("insert into keys values (?, ?, ?)", sorted(rows))
+    def put_keys(self, rows: list[tuple[Any, ...]]) -> None:
+        """Each is an id, its row, and for each clock when it is next due, or None."""
+        self._run_each("insert into keys values (?, ?, ?, ?, ?)", sorted(rows))
         self.keys += len(rows)
-        self.earliest_due = min([self.earliest_due, *(due for *_, due in rows if due is not None)])
+        for clock, times in enumerate(list(zip(*rows, strict=True))[2:]):
+            self.earliest_due[clock] = min({self.earliest_due[clock], *times} - {None})
 
     def take_keys(self, ids: Sequence[bytes]) -> Rows:
         """Remove and return those that are here."""
@@ -72,12 +74,13 @@ class Disk:
         self.keys -= len(found)
         return _rows(found)
 
-    def take_due(self, before: int, most: int) -> Rows:
+    def take_due(self, clock: Clock, before: int, most: int) -> Rows:
         """The keys that are due first."""
-        query = "select id, due from keys where due is not null order by due limit ?"
+        due = f"due{clock}"
+        query = f"select id, {due} from keys where {due} is not null order by {due} limit ?"
         first = self._run(query, [most + 1])
-        ids = [id for id, due in first[:most] if due < before]
-        self.earliest_due = first[len(ids)][1] if first[len(ids) :] else _NEVER
+        ids = [id for id, time in first[:most] if time < before]
+        self.earliest_due[clock] = first[len(ids)][1] if first[len(ids) :] else NEVER
         return self.take_keys(ids)
 
     def put_entries(self, rows: Iterable[tuple[bytes, bytes]]) -> None:

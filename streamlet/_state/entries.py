@@ -1,8 +1,10 @@
-"""The entries of one step's `MapState`s. They are kept as rows, in memory too."""
+"""The entries of one step's maps and long buffers. They are kept as rows, in memory too."""
 
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
+
+from sortedcontainers import SortedDict
 
 from streamlet._state.disk import Disk
 from streamlet._state.rows import Rows
@@ -15,8 +17,6 @@ class Entries:
     """A row in memory is newer than the same one on the disk. A deleted one is in neither."""
 
     def __init__(self, disk: Disk, most_bytes: int) -> None:
-        from sortedcontainers import SortedDict  # Few jobs need it.
-
         self.memory_bytes = 0
         self._rows: Any = SortedDict()
         self._changed: set[bytes] = set()
@@ -24,6 +24,9 @@ class Entries:
         self._disk = disk
         self._most_bytes = most_bytes
         self._has_spilled = False
+
+    def is_used(self) -> bool:
+        return self._has_spilled or bool(self._rows)
 
     def get(self, id: bytes) -> bytes:
         """Empty if there is none."""

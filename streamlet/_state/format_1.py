@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Raw
 
 from streamlet._state.keys import unpack_keys
-from streamlet._state.rows import Rows, ids_of, pack_row
+from streamlet._state.rows import KeyRow, Rows, ids_of, pack_row
+from streamlet._state.timers import EVENT, timer_of
 
 _decode = msgspec.msgpack.Decoder(
     tuple[Raw, list[Raw], Raw, list[list[int]], Raw, list[int]]
@@ -20,5 +21,12 @@ def rows_of_group(data: bytes | memoryview) -> Rows:
         for keys, cells in zip(columns[::2], columns[1::2], strict=True)
     )
     keys = values | timers
-    rows = (pack_row(bytes(values.get(k, b"")), timers.get(k, ()), last_seen.get(k)) for k in keys)
-    return Rows.sorted(dict(zip(ids_of(keys), rows, strict=True)))
+    rows = (
+        KeyRow(
+            bytes(values.get(key, b"")),
+            [timer_of(time, EVENT) for time in timers.get(key, ())],
+            last_seen.get(key),
+        )
+        for key in keys
+    )
+    return Rows.sorted(dict(zip(ids_of(keys), map(pack_row, rows), strict=True)))

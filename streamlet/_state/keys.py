@@ -4,7 +4,7 @@ All of this is part of the checkpoint format. A key that changed group would los
 """
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timezone
 from typing import Any
 from uuid import UUID
 from zlib import crc32
@@ -33,6 +33,25 @@ def groups_of(worker: int, parallelism: int) -> range:
     return range(
         -(-worker * KEY_GROUPS // parallelism), -(-(worker + 1) * KEY_GROUPS // parallelism)
     )
+
+
+def holds_datetime(key: Any) -> bool:
+    """Such keys are equal in any zone, and so can be spelled in many ways."""
+    return type(key) is datetime or (type(key) is tuple and any(map(holds_datetime, key)))
+
+
+def unambiguous(keys: list[Any]) -> list[Any]:
+    """Python takes the two 01:30s of a night when clocks go back for one. Offsets part them."""
+    return keys if {datetime, tuple}.isdisjoint(map(type, keys)) else list(map(_pinned, keys))
+
+
+def _pinned(key: Any) -> Any:
+    if type(key) is tuple and holds_datetime(key):
+        return tuple(map(_pinned, key))
+    if type(key) is datetime and (offset := key.utcoffset()) is not None:
+        is_ambiguous = offset != key.replace(fold=1 - key.fold).utcoffset()
+        return key.replace(tzinfo=timezone(offset), fold=0) if is_ambiguous else key
+    return key
 
 
 def pack_each(keys: Collection[Any]) -> Iterator[bytes]:

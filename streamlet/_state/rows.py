@@ -5,7 +5,7 @@ An empty row is a deletion.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -14,12 +14,27 @@ import msgspec
 
 from streamlet._state.keys import KEY_GROUPS, pack_each, unpack_key
 
-_KEY, _ENTRY = b"k", b"e"
+_KEY, MAPPED, BUFFERED = b"k", b"e", (b"0", b"1")
+"""An id's second byte: a key's own row, an entry of its map, or a record that waits at a port."""
 _KEY_PREFIXES = [bytes([group]) + _KEY for group in range(KEY_GROUPS)]
 _ENTRY_KEY_AT = 6
-WITH_TIMES = 0xC1
+WITH_MORE = b"\xc1"
 """The one byte that MessagePack never uses. It begins a row that holds more than a value."""
-_decode_times = msgspec.msgpack.Decoder(tuple[bytes, list[int], int | None]).decode
+
+
+class KeyRow(msgspec.Struct, array_like=True, omit_defaults=True):
+    value: bytes
+    """Empty for a key that has none."""
+    timers: Sequence[int] = ()
+    last_seen: int | None = None
+    buffers: Sequence[tuple[bytes, int, int]] = ()
+    """For each port, what `Buffer.save` gives."""
+    spelling: bytes = b""
+    """A key with a datetime in its own zone, which its id leaves out."""
+
+
+_encode_row = msgspec.msgpack.Encoder().encode
+_decode_row = msgspec.msgpack.Decoder(KeyRow).decode
 
 
 class Rows(NamedTuple):
@@ -44,14 +59,18 @@ def ids_of(keys: Collection[Any]) -> list[bytes]:
     return [_KEY_PREFIXES[crc32(packed) % KEY_GROUPS] + packed for packed in pack_each(keys)]
 
 
-def entry_prefix(key: Any) -> bytes:
-    """What the id of each entry of the key's `MapState` begins with. The subkey follows."""
+def entry_prefix(key: Any, kind: bytes = MAPPED) -> bytes:
+    """What the id of each of the key's entries of one kind begins with. The subkey follows."""
     [id] = ids_of([key])
-    return id[:1] + _ENTRY + (len(id) - 2).to_bytes(4) + id[2:]
+    return id[:1] + kind + (len(id) - 2).to_bytes(4) + id[2:]
+
+
+def kind_of(id: bytes) -> bytes:
+    return id[1:2]
 
 
 def is_entry(id: bytes) -> bool:
-    return id[1:2] == _ENTRY
+    return id[1:2] != _KEY
 
 
 def key_of(id: bytes) -> Any:
@@ -60,15 +79,14 @@ def key_of(id: bytes) -> Any:
     return unpack_key(id[2:])
 
 
-def pack_row(value: bytes, timers: Iterable[int], last_seen: int | None) -> bytes:
-    """`value` is empty for a key that has none."""
-    if not timers and last_seen is None:
-        return value
-    return bytes([WITH_TIMES]) + msgspec.msgpack.encode((value, sorted(timers), last_seen))
+def pack_row(row: KeyRow) -> bytes:
+    if not (row.timers or row.buffers) and row.last_seen is None:
+        return row.value
+    return WITH_MORE + _encode_row(row)
 
 
-def unpack_row(row: bytes) -> tuple[bytes, list[int], int | None]:
-    return _decode_times(row[1:]) if row[0] == WITH_TIMES else (row, [], None)
+def unpack_row(data: bytes) -> KeyRow:
+    return _decode_row(data[1:]) if data[:1] == WITH_MORE else KeyRow(data)
 
 
 def merged(streams: Iterable[Iterator[Rows]]) -> Iterator[Rows]:

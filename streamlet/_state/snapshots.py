@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from typing import Any
 
 from streamlet._api.times import BEFORE_TIME
 from streamlet._scheduler.tasks import Task
@@ -24,14 +25,24 @@ class StateSnapshots:
         self._file_bytes = file_bytes
         self._rewrites_all = False
 
-    def restore(self, stored: KeyedState, groups: range, *, migrate: bool) -> Task[None]:
+    def restore(
+        self,
+        stored: KeyedState,
+        groups: range,
+        *,
+        migrate: bool,
+        ttl_from: int,
+        on_keys: Callable[[list[Any]], None],
+    ) -> Task[None]:
+        """A key that was saved with no ttl counts its from `ttl_from`, if time has begun."""
         self._rewrites_all = migrate or not stored.layers
-        watermark = stored.watermark if stored.watermark > BEFORE_TIME else None
+        since = ttl_from if ttl_from > BEFORE_TIME else None
         take = partial(Cursor(self._calls.store, stored, groups).take, self._file_bytes)
         while stored.schemas() and (rows := (yield from self._calls.call(take))).ids:
             if migrate:
                 rows = self._layout.migrate(rows, stored)
-            self._cache.add(rows, changed=self._rewrites_all, watermark=watermark)
+            self._cache.in_use = True
+            on_keys(self._cache.add(rows, changed=self._rewrites_all, ttl_from=since))
             self._cache.release()
 
     def take(self, name_of: Callable[[int], str]) -> Task[tuple[Layer, bool, dict[str, bytes]]]:

@@ -1,34 +1,48 @@
 """The one way in which an operator reaches its keyed state and timers."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from streamlet._state.buffers import Waiting
 from streamlet._state.cache import ABSENT, Cache
+from streamlet._state.keys import holds_datetime
 from streamlet._state.layout import Layout
 from streamlet._state.open_map import OpenMap
 from streamlet._state.rows import Rows, entry_prefix, ids_of
 from streamlet._state.subkeys import AFTER_ALL
+from streamlet._state.timers import (
+    CLOCK_OF,
+    EVENT,
+    KIND_BITS,
+    KIND_MASK,
+    NEVER,
+    Clock,
+    Kind,
+    timer_of,
+    times_of,
+)
 
 DUE_KEYS = 1000
 """How many keys with timers are fetched from the disk at a time, if they are small."""
 
 
 class State:
-    """One step's values and timers, for the keys that this worker owns.
+    """One step's values, waiting records and timers, for the keys that this worker owns.
 
     Call `load` once for a batch, use its keys, and call `release`. A key that `due_timers` yields
-    is loaded too. After changing a value in place, `put` it again or call `mark_changed`.
+    is loaded too.
 
-    A key holds one value, or one in each of several namespaces, such as the ends of its windows. Or
-    it holds a map, whose entries are stored one by one, in the order of their subkeys.
+    A key holds one value, or else a map whose entries are stored one by one. Beside that it has
+    timers, and for each input port it may have records that wait, in order of time.
     """
 
     def __init__(self, layout: Layout, cache: Cache) -> None:
         self._layout = layout
-        self._ttl = layout.ttl_micros or 0
+        self._ttl = layout.step.ttl_micros or 0
         self._cache = cache
         self._values = cache.values
-        self._takes_timers = True
+        self._timers = cache.timers
+        self._buffers = cache.buffers
 
     def load(self, keys: Sequence[Any]) -> None:
         self._cache.load(keys)
@@ -37,50 +51,38 @@ class State:
         """Until the next `load`, any key may move to the disk."""
         self._cache.release()
 
-    def __contains__(self, key: Any) -> bool:
-        """Whether the key has a value or a timer."""
-        return key in self._values
-
-    def get(self, key: Any, namespace: Hashable = None) -> Any:
+    def get(self, key: Any) -> Any:
         """`ABSENT` if there is none."""
-        value = self._values.get(key, ABSENT)
-        return value if namespace is None or value is ABSENT else value.get(namespace, ABSENT)
+        return self._values.get(key, ABSENT)
 
-    def put(self, key: Any, value: Any, namespace: Hashable = None) -> None:
+    def edit(self, key: Any) -> Any:
+        """Like `get`, for a value that may then be changed in place."""
+        if key not in self._cache.changed and key in self._values:
+            self._cache.changed[key] = True
+        return self._values.get(key, ABSENT)
+
+    def put(self, key: Any, value: Any) -> None:
         if key not in self._cache.changed:
             self._cache.changed[key] = key in self._values
-        if namespace is None:
-            self._values[key] = value
-        elif (held := self._values.get(key, ABSENT)) is ABSENT:
-            self._values[key] = {namespace: value}
-        else:
-            held[namespace] = value
+        self._values[key] = value
 
-    def mark_changed(self, key: Any) -> None:
-        if key in self._values:
-            self._cache.changed.setdefault(key, True)
-
-    def delete(self, key: Any, namespace: Hashable = None) -> None:
-        """Without a `namespace`, all that the key holds but its timers."""
-        if (held := self._values.get(key, ABSENT)) is ABSENT:
+    def delete(self, key: Any) -> None:
+        """The key's value or map. Its timers and waiting records stay."""
+        if self.get(key) is ABSENT:
             return
-        if namespace is not None:
-            held.pop(namespace, None)
-        if entries := self._cache.entries:
-            prefix = entry_prefix(key)
+        if self._layout.is_map:
+            prefix, entries = entry_prefix(key), self._cache.entries
             for id, _ in entries.scan(prefix, prefix + AFTER_ALL):
                 entries.put(id, b"")
-        self.put(key, ABSENT if namespace is None or not held else held)
+        self.put(key, ABSENT)
         self._forget_if_empty(key)
 
     def open_map(self, key: Any) -> OpenMap:
         """Get, put, delete and scan by subkey. Nothing applies until `save_map`."""
-        assert self._cache.entries
         size = self.get(key)
         return OpenMap(key, 0 if size is ABSENT else size, self._cache.entries, self._layout)
 
     def save_map(self, key: Any, map: OpenMap) -> None:
-        assert self._cache.entries
         changes = map.changes()
         if map.is_cleared:
             self.delete(key)
@@ -91,44 +93,89 @@ class State:
         elif len(map) != self.get(key):
             self.put(key, len(map))
 
-    def timers(self, key: Any) -> list[int]:
-        return list(self._cache.timers.get(key, ()))
+    def hold(self, port: int, key: Any, record: Waiting) -> None:
+        self.put(key, self._values.get(key, ABSENT))
+        self._buffers[port].add(key, record)
 
-    def set_timer(self, key: Any, time: int) -> None:
-        if self._takes_timers and time not in self._cache.timers.get(key, ()):
-            self.put(key, self.get(key))
-            self._cache.timers.setdefault(key, set()).add(time)
-            self._cache.timer_queue.add(time, key)
+    def first_held(self, port: int, key: Any) -> int | None:
+        """The time of the earliest record that waits."""
+        return self._buffers[port].first_time(key)
 
-    def cancel_timer(self, key: Any, time: int) -> None:
-        if self._take_timer(key, time):
-            self._cache.timer_queue.remove(time, key)
+    def take_held(self, port: int, key: Any) -> Waiting:
+        """The earliest. Only a timer may call this, after which an empty key is forgotten."""
+        return self._buffers[port].pop(key)
+
+    def find_held(self, port: int, key: Any, span: tuple[int, int], *, mark: bool) -> list[Waiting]:
+        """Those from one time to another, both included. `mark` notes that they have a match."""
+        if mark:
+            self.edit(key)
+        buffer = self._buffers[port]
+        return buffer.between(key, *span, mark=mark) if key in buffer else []
+
+    def timers(self, key: Any, kind: Kind = EVENT) -> list[int]:
+        return times_of(self._timers.get(key, ()), kind)
+
+    def set_timer(self, key: Any, time: int, kind: Kind = EVENT) -> None:
+        timer, timers = time << KIND_BITS | kind, self._timers.get(key)
+        if timers is None:
+            timers = self._timers[key] = set()
+            if type(key) is not str and holds_datetime(key):
+                self._cache.spellings[key] = key
+        elif timer in timers:
+            return
+        timers.add(timer)
+        self.put(key, self._values.get(key, ABSENT))
+        self._cache.queues[CLOCK_OF[kind]].add(timer, key)
+
+    def wake_by(self, key: Any, time: int, kind: Kind) -> None:
+        """For a step that gives a key only one timer: bring that forward to `time`, if needed."""
+        old = self._timers.get(key)
+        if time >= NEVER or (old and min(old) <= time << KIND_BITS | kind):
+            return
+        others = list(old or ())
+        self.set_timer(key, time, kind)
+        for timer in others:
+            self.cancel_timer(key, timer >> KIND_BITS, timer & KIND_MASK)
+
+    def cancel_timer(self, key: Any, time: int, kind: Kind = EVENT) -> None:
+        if self._take_timer(key, timer := timer_of(time, kind)):
+            self._cache.queues[CLOCK_OF[kind]].remove(timer, key)
             self._forget_if_empty(key)
 
-    def due_timers(self, watermark: int, drain_to: int | None = None) -> Iterator[tuple[Any, int]]:
-        """Take out each key and time that is due, earliest first. Values past their ttl go too.
+    def next_due(self, clock: Clock) -> int:
+        """Nothing on that clock is due before this time."""
+        cache = self._cache
+        due = min(cache.disk.earliest_due[clock], cache.queues[clock].first_time())
+        return min(due, cache.expiries.first_time()) if clock == self._layout.ttl_clock else due
 
-        Timers that are set meanwhile fire as well. But a drain ignores them, or one that sets the
-        next would never end.
+    def due_timers(
+        self, clock: Clock, now: int, drain_to: int | None = None
+    ) -> Iterator[tuple[Kind, Any, int]]:
+        """Take out each timer from before `now`, earliest first, with any that are set meanwhile.
+
+        Values past their ttl go too. A drain takes later timers as well, but no more values.
         """
-        cache, before = self._cache, drain_to or watermark
-        self._takes_timers = cache.fetches_to_expire = drain_to is None
+        cache, before = self._cache, drain_to or now
+        disk, queue, expires = cache.disk, cache.queues[clock], clock == self._layout.ttl_clock
+        cache.fetches_to_expire = drain_to is None
         while True:
             cache.in_use = True
-            if cache.disk.earliest_due < before:
-                cache.add(cache.disk.take_due(before, min(DUE_KEYS, cache.slice_keys())))
+            if disk.earliest_due[clock] < before:
+                cache.add(disk.take_due(clock, before, min(DUE_KEYS, cache.slice_keys())))
             # The keys still on the disk are due no earlier than this, so time order holds.
-            until = min(before, cache.disk.earliest_due + 1)
-            for time, key in cache.timer_queue.pop_before(until):
-                if self._ttl:
-                    self._expire(min(time, watermark))
-                if self._take_timer(key, time):  # An earlier timer may have cancelled it.
-                    yield key, time
+            until = min(before, disk.earliest_due[clock] + 1)
+            for timer, key in queue.pop_before(until):
+                if expires:
+                    self._expire(min(timer >> KIND_BITS, now))
+                if cache.spellings:
+                    key = cache.spellings.get(key, key)
+                if self._take_timer(key, timer):  # An earlier timer may have cancelled it.
+                    yield timer & KIND_MASK, key, timer >> KIND_BITS
                     self._forget_if_empty(key)
-            if self._ttl:
-                self._expire(min(until, watermark))
+            if expires:
+                self._expire(min(until, now))
             cache.release()
-            if cache.disk.earliest_due >= before and not cache.timer_queue.has_any_before(before):
+            if min(disk.earliest_due[clock], queue.first_time()) >= before:
                 return
 
     def last_seen(self, key: Any) -> int | None:
@@ -139,13 +186,14 @@ class State:
         """Make the key's ttl count from `time`, unless it counts from later already."""
         seen = self._cache.last_seen.get(key)
         if key in self._values and (not seen or time > seen[0]):
-            self.mark_changed(key)
+            self.edit(key)
+            place = seen[1] if seen else timer_of(time + self._ttl, EVENT)
             if not seen:
-                self._cache.expiries.add(time + self._ttl, key)
-            self._cache.last_seen[key] = time, seen[1] if seen else time + self._ttl
+                self._cache.expiries.add(place, key)
+            self._cache.last_seen[key] = time, place
 
     def save_key(self, key: Any) -> bytes:
-        """For `reset_key`. Raises `Misfit` if the key's value would not come back."""
+        """For `reset_key`. Raises `Misfit` if what the key holds would not come back."""
         return self._cache.row_of(key)
 
     def reset_key(self, key: Any, saved: bytes) -> None:
@@ -153,22 +201,27 @@ class State:
         self._cache.remove(key)
         self._cache.add(Rows(ids_of([key]), [saved]) if saved else Rows([], []))
 
-    def _take_timer(self, key: Any, time: int) -> bool:
-        times = self._cache.timers.get(key)
-        if not times or time not in times:
+    def _take_timer(self, key: Any, timer: int) -> bool:
+        timers = self._timers.get(key)
+        if not timers or timer not in timers:
             return False
-        self.mark_changed(key)
-        times.remove(time)
-        if not times:
-            del self._cache.timers[key]
+        self._cache.changed.setdefault(key, True)
+        timers.remove(timer)
+        if not timers:
+            del self._timers[key]
+            self._cache.spellings.pop(key, None)
         return True
 
     def _forget_if_empty(self, key: Any) -> None:
+        if self._values.get(key) is not ABSENT or key in self._timers:
+            return
+        for buffer in self._buffers:
+            if key in buffer:
+                return
         cache = self._cache
-        if self._values.get(key) is ABSENT and key not in cache.timers:
-            cache.remove(key)
-            if not cache.changed.get(key, True):  # No checkpoint has it, so none needs a deletion.
-                del cache.changed[key]
+        cache.remove(key)
+        if not cache.changed.get(key, True):  # No checkpoint has it, so none needs a deletion.
+            del cache.changed[key]
 
     def _expire(self, before: int) -> None:
         cache = self._cache
@@ -176,9 +229,9 @@ class State:
         for _, key in cache.expiries.pop_before(before):
             seen_at = cache.last_seen[key][0]
             if seen_at + self._ttl >= before:
-                cache.last_seen[key] = seen_at, seen_at + self._ttl
-                cache.expiries.add(seen_at + self._ttl, key)
+                cache.last_seen[key] = seen_at, (place := timer_of(seen_at + self._ttl, EVENT))
+                cache.expiries.add(place, key)
             else:
                 del cache.last_seen[key]
-                self.mark_changed(key)
+                self.edit(key)
                 self.delete(key)

@@ -68,6 +68,8 @@ class KeyedState(Struct, frozen=True, tag="keyed", omit_defaults=True):
     layers: tuple[Layer, ...] = ()
     """Oldest first. A row replaces the same key's in earlier layers."""
     watermark: int = BEFORE_TIME
+    lateness: int = 0
+    """How far behind the watermark its windows have closed."""
     fired_early: bool = False
     groups: dict[int, Blob] = {}
     """Format 1 had these and their `schema` in place of layers. The next checkpoint drops them."""

@@ -12,13 +12,16 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from streamlet._api.errors import InvalidJob, JobFailed, describe
+from streamlet._api.steps import IN_ORDER, LEFT, RIGHT, STATE
 from streamlet._api.stores import Store
-from streamlet._api.times import BEFORE_TIME, MICROS, to_datetime
+from streamlet._api.times import BEFORE_TIME, to_datetime
+from streamlet._api.windows import Tumbling
 from streamlet._plan.state_types import MAP
 from streamlet._state.checkpoint_files import read_rows
 from streamlet._state.extensions import with_extensions
-from streamlet._state.rows import entry_prefix, ids_of, is_entry, key_of, unpack_row
+from streamlet._state.rows import BUFFERED, entry_prefix, ids_of, is_entry, key_of, unpack_row
 from streamlet._state.subkeys import unpack_subkey
+from streamlet._state.timers import CLOCK, EVENT, times_of
 from streamlet._state.values import decode_untyped
 from streamlet._store.checkpoints import (
     existing_head,
@@ -30,6 +33,10 @@ from streamlet._store.checkpoints import (
 from streamlet._store.manifest import KeyedState, Manifest, SourceState, damaged
 
 MAX_KEY_READINGS = 10_000
+_FIXED = re.compile(
+    r"(?:Tumbling|Sliding)\((?P<size>[0-9.]+)(?:, every=[0-9.]+)?"
+    r"(?:, offset=(?P<offset>[0-9.]+))?(?:, zone='(?P<zone>.+)')?\)"
+)
 
 
 class SourceContents(Struct):
@@ -44,6 +51,9 @@ class Entry(Struct):
     key: Any
     state: Any
     timers: list[datetime]
+    clock_timers: list[datetime] | UnsetType = UNSET
+    waiting: dict[str, dict[str, Any]] | UnsetType = UNSET
+    """The records that wait for a match or for their turn: how many, and the first few."""
 
 
 class StateContents(Struct):
@@ -152,27 +162,51 @@ def _readings(value: Any) -> list[Any]:
     return keys
 
 
-def _entry(store: Store, stored: KeyedState, id: bytes, row: bytes, limit: int) -> Entry:
-    key, shape = key_of(id), stored.shape
-    value, times, _ = unpack_row(row)
+def _entry(store: Store, stored: KeyedState, id: bytes, data: bytes, limit: int) -> Entry:
+    key, row = key_of(id), unpack_row(data)
+    if windows := _windows(stored.shape, row.value):
+        state = [
+            {"start": to_datetime(start), "end": to_datetime(end), "value": _unpacked(value)}
+            for start, end, value in windows
+        ]
+        return Entry(_plain(key), state, [])
+    entry = Entry(_plain(key), _unpacked(row.value) if row.value else None, [])
+    if any(schema.get(STATE) == MAP for schema in stored.schemas()):
+        first = [
+            [_plain(unpack_subkey(subkey)[0]), _unpacked(value)]
+            for subkey, value in islice(_entries(store, stored, entry_prefix(key)), limit)
+        ]
+        entry.state = {"size": entry.state or 0, "first": first}
+    elif stored.shape == "join_latest" and entry.state:
+        entry.state = {"time": to_datetime(entry.state[0]), "right": entry.state[1]}
+    if stored.shape == "process":
+        entry.timers = list(map(to_datetime, times_of(row.timers, EVENT)))
+        entry.clock_timers = list(map(to_datetime, times_of(row.timers, CLOCK))) or UNSET
+    if row.buffers:
+        entry.waiting = {}
+        parts = [IN_ORDER] if stored.shape == "process" else [LEFT, RIGHT]
+        for part, kind, (newest, count, _) in zip(parts, BUFFERED, row.buffers, strict=False):
+            records = decode_untyped(newest) if newest else []
+            older = _entries(store, stored, entry_prefix(key, kind)) if count else ()
+            shown = [decode_untyped(value)[0] for _, value in islice(older, limit)] + records
+            shown.sort(key=lambda record: record[0])
+            first = [[to_datetime(time), _plain(value)] for time, value, _ in shown[:limit]]
+            entry.waiting[part] = {"size": count + len(records), "first": first}
+    return entry
+
+
+def _windows(shape: str, value: bytes) -> list[tuple[int, int, bytes]]:
+    """A key's starts, ends and values; none unless the step folds windows."""
     if value and shape.startswith("Session"):
-        windows = _parts(value, list[tuple[int, int, Raw]])
-    elif value and (size := re.match(r"(?:Tumbling|Sliding)\(([0-9.]+)", shape)):
-        size_micros, by_end = round(float(size[1]) * MICROS), _parts(value, dict[int, Raw])
-        windows = [(end - size_micros, end, by_end[end]) for end in sorted(by_end)]
-    else:
-        shown = _unpacked(value) if value else None
-        if any(schema.get("state") == MAP for schema in stored.schemas()):
-            shown = {
-                "size": shown or 0,
-                "first": list(islice(_map_entries(store, stored, key), limit)),
-            }
-        return Entry(_plain(key), shown, list(map(to_datetime, times)))
-    state = [
-        {"start": to_datetime(start), "end": to_datetime(end), "value": _unpacked(value)}
-        for start, end, value in windows
-    ]
-    return Entry(_plain(key), state, [])
+        return list(_parts(value, list[tuple[int, int, Raw]]))
+    if not (value and (match := _FIXED.fullmatch(shape))):
+        return []
+    size, offset = float(match["size"]), float(match["offset"] or 0)
+    window, by_end = (
+        Tumbling(size, offset=offset, zone=match["zone"]),
+        _parts(value, dict[int, Raw]),
+    )
+    return [(window._start(end), end, by_end[end]) for end in sorted(by_end)]
 
 
 def _parts(value: bytes, layout: Any) -> Any:
@@ -183,13 +217,13 @@ def _parts(value: bytes, layout: Any) -> Any:
         return [(start, end, with_extensions(part)) for start, end, part in decode_untyped(value)]
 
 
-def _map_entries(store: Store, state: KeyedState, key: Any) -> Iterator[list[Any]]:
-    prefix = entry_prefix(key)
+def _entries(store: Store, state: KeyedState, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The subkey and the value of each."""
     for rows in read_rows(store, state, range(prefix[0], prefix[0] + 1), after=prefix):
         for id, row in zip(*rows, strict=True):
             if not id.startswith(prefix):
                 return
-            yield [_plain(unpack_subkey(id, len(prefix))[0]), _unpacked(row)]
+            yield id[len(prefix) :], row
 
 
 def _unpacked(packed: Raw | bytes) -> Any:

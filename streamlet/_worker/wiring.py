@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from streamlet._api.steps import FoldStep, Routing, Step
+from streamlet._api.steps import FoldStep, ProcessStep, Routing, Step
 from streamlet._api.windows import Session
 from streamlet._dataflow.channels import Channel, Gate, Output
 from streamlet._dataflow.exchange import Exchange
 from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import EdgeId
+from streamlet._operators.joins.join import Join
+from streamlet._operators.joins.latest import JoinLatest
 from streamlet._operators.map_batch import MapBatch
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.process import Process
@@ -22,7 +24,9 @@ from streamlet._operators.windows.sessions import SessionWindows
 from streamlet._plan.plan import Plan
 
 
-def _fold(step: FoldStep, env: Environment) -> Operator:
+def _fold(step: FoldStep | ProcessStep, env: Environment) -> Operator:
+    if isinstance(step, ProcessStep):
+        return Process(step, env)
     return (SessionWindows if isinstance(step.window, Session) else FixedWindows)(step, env)
 
 
@@ -30,13 +34,18 @@ OPERATORS: dict[str, Callable[[Any, Environment], Operator]] = {
     "source": SourceOperator,
     "map": Map,
     "filter": Filter,
+    "of_type": Filter,
     "flat_map": FlatMap,
     "map_batch": MapBatch,
     "event_time": EventTimeOperator,
     "union": Operator,
     "key_by": KeyBy,
     "process": Process,
+    "distinct": Process,
     "fold": _fold,
+    "top": _fold,
+    "join": Join,
+    "join_latest": JoinLatest,
     **dict.fromkeys(("sink", "print", "discard"), SinkOperator),
 }
 """What runs each `kind` of step."""

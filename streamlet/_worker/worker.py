@@ -53,8 +53,9 @@ class Worker:
         identity = (plan.name, assignment.job_id, assignment.owner, assignment.worker)
         context = partial(sink_context, identity, options, host)
         memory = StateMemory(options.state_memory_bytes, options.state_dir, len(assignment.keyed))
-        env = Environment(host, options, assignment, handler, self._store, memory, context)
+        env = Environment(plan, host, options, assignment, handler, self._store, memory, context)
         self._wiring = Wiring(plan, env, self.mailbox)
+        self.operators = self._wiring.operators
         self._operators = list(self._wiring.operators.values())
         self._checkpoint = self._new_checkpoint(assignment.checkpoint)
         self._checkpoint.close()

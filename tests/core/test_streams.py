@@ -186,7 +186,9 @@ INVALID = {
     "has a window": lambda job: (
         keyed(job).window(Tumbling(1)).fold(nothing, state=int, id="s").discard()
     ),
-    "has ttl": lambda job: keyed(job).process(nothing, state=int, id="s", ttl=1).discard(),
+    "has in_order": lambda job: (
+        keyed(job).process(nothing, state=int, id="s", in_order=int).discard()
+    ),
     "has on_timer": lambda job: (
         keyed(job).process(nothing, state=int, id="s", on_timer=nothing).discard()
     ),

@@ -87,7 +87,7 @@ def _load(rows):
     for row in filter(None, rows.data):
         for codec in CODECS:
             with contextlib.suppress(Misfit):
-                saved = codec.encode(codec.decode(unpack_row(row)[0]))
+                saved = codec.encode(codec.decode(unpack_row(row).value))
                 assert codec.encode(codec.decode(saved)) == saved
 
 

@@ -1,33 +1,56 @@
 """Tumbling and sliding windows."""
 
+from datetime import UTC
 from typing import Any
 
+from streamlet._api.steps import FoldStep
+from streamlet._operators.operator import Environment
 from streamlet._operators.windows.fold import Fold
 from streamlet._state.cache import ABSENT
 
 
 class FixedWindows(Fold):
-    """State is kept by window: its namespace is the window's end."""
+    """A key's value is a dict of its windows' states, by their ends."""
+
+    def __init__(self, step: FoldStep, env: Environment) -> None:
+        super().__init__(step, env)
+        window = self._window
+        self._size, self._offset = window._size, window._offset
+        self._is_plain = (
+            window._every == window._size
+            and window._zone is UTC
+            and not (step.emit_every_micros or step.lateness_micros)
+        )
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
-        state, size, every = self.state, self._window._size, self._window._every
-        end = time - time % every + size
-        # Nearly every record of a tumbling job finds its one window open.
-        if every == size and (held := state.get(key, end)) is not ABSENT:
-            state.put(key, self._fold(held, value), end)
-            return
+        windows = self.state.edit(key)
+        if windows is ABSENT:
+            windows = {}
+        # Nearly every record of a plain tumbling job finds its one window there, with its timer.
+        elif self._is_plain:
+            end = time - (time - self._offset) % self._size + self._size
+            if end in windows and end > self.watermark:
+                windows[end] = self._fold(windows[end], value)
+                return
 
-        ends = range(end, time, -every)
-        before = {end: state.get(key, end) for end in ends if end > self.watermark}
-        after = {end: self._fold(held, value) for end, held in before.items()}
-        if len(after) < len(ends):
+        ends, folded = self._window._ends(time), {}
+        for end in ends:
+            if end > self._closed:
+                folded[end] = self._fold(windows.get(end, ABSENT), value)
+        if len(folded) < len(ends):
             self._late.append((time, value))
-        for end, folded in after.items():
-            state.put(key, folded, end)
-            if before[end] is ABSENT:
-                state.set_timer(key, end - 1)
+        if folded:
+            windows.update(folded)
+            self.state.put(key, windows)
+        for end in reversed(folded):
+            self._changed(key, end)
 
-    def _on_timer(self, key: Any, time: int) -> None:
-        end = time + 1
-        self._close(key, end - self._window._size, end, self.state.get(key, end))
-        self.state.delete(key, end)
+    def _window_at(self, key: Any, end: int) -> tuple[int, Any]:
+        return self._window._start(end), self.state.get(key)[end]
+
+    def _drop(self, key: Any, end: int) -> None:
+        # After a rewind a window fires again, and its cleanup may then find it gone.
+        if (windows := self.state.edit(key)) is not ABSENT:
+            windows.pop(end, None)
+        if not windows:
+            self.state.delete(key)

@@ -1,58 +1,109 @@
-"""What every kind of window has in common: its results, and its late records."""
+"""What every kind of window has in common: its final, early and corrected results."""
 
+from copy import deepcopy
+from datetime import datetime, tzinfo
 from functools import lru_cache
 from typing import Any
 
-from streamlet._api.failures import Cause, Failure
-from streamlet._api.steps import LATE, FoldStep
+from streamlet._api.steps import FoldStep
 from streamlet._api.times import to_datetime
 from streamlet._api.windows import WindowResult
-from streamlet._dataflow.elements import Batch
+from streamlet._dataflow.elements import Barrier, Watermark
+from streamlet._dataflow.messages import Snapshot
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
+from streamlet._plan.state_types import initial_of
 from streamlet._scheduler.tasks import Task
 from streamlet._state.cache import ABSENT
 from streamlet._state.copies import detached
-
-_bound = lru_cache(maxsize=64)(to_datetime)
-
-
-class LateRecord(Exception):
-    pass
+from streamlet._state.timers import CHANGED, CLEANUP, CLOCK, EVENT, LATENESS, WATERMARK, Kind
 
 
 class Fold(KeyedOperator):
-    """A subclass sets a timer just before each window's end, and calls `_close` when it fires.
+    """A window fires when the watermark reaches its end, and closes the allowed lateness later.
 
-    It adds a record that is late to `_late`. Those leave by the `LATE` port after each batch.
+    A subclass keeps a key's windows, each known by its end, and calls `_changed` for each that a
+    record has changed. A window's timers all stand just before its end.
     """
+
+    _drained_clocks = (WATERMARK,)
 
     def __init__(self, step: FoldStep, env: Environment) -> None:
         super().__init__(step, env)
+        self._step = step
+        self._function = step.function
+        self._initial = initial_of(step)
         self._window: Any = step.window
-        self._merge: Any = step.merge
-        self._late: list[tuple[int, Any]] = []
+        stored = env.assignment.keyed[self.name]
+        self._closed = stored.watermark - stored.lateness
+        """Windows that end by this take no records, even if a deploy allows more lateness."""
 
-    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
-        yield from super()._on_batch(batch, port)
-        late, self._late = self._late, []
-        self.counts.late += len(late)
-        if self.outputs[LATE]:
-            yield from self._emit(Batch([value for _, value in late], [t for t, _ in late]), LATE)
-            return
-        for time, value in late:
-            error = LateRecord(
-                f"its time, {to_datetime(time).isoformat()}, is in a window that closed before "
-                f"{to_datetime(self.watermark).isoformat()}: raise max_delay, or read .late"
-            )
-            failure = Failure(record=value, error=error, cause=Cause.RECORD, step=self.name)
-            self.failures.dead_letter(failure)
+    def view(self, key: Any) -> Any:
+        marks = self.state.timers(key, CLEANUP) + self.state.timers(key, EVENT)
+        return [self._result(key, mark + 1, stays=True, early=False) for mark in marks] or None
+
+    def _window_at(self, key: Any, end: int) -> tuple[int, Any]:
+        """Its start and its value."""
+        raise NotImplementedError
+
+    def _drop(self, key: Any, end: int) -> None:
+        raise NotImplementedError
 
     def _fold(self, held: Any, value: Any) -> Any:
         """Add a record to one window's state, which is `ABSENT` for a new window."""
         before = self._initial() if held is ABSENT else held
         after = self._function(before, detached(value) if self._copies_records else value)
+        if after is None:
+            self._step.check_folded(after)
         return detached(after) if self._copies_new_state and after is not held else after
 
-    def _close(self, key: Any, start: int, end: int, value: Any) -> None:
-        self._collect([WindowResult(key, _bound(start), _bound(end), value)], end - 1)
+    def _changed(self, key: Any, end: int) -> None:
+        if end <= self.watermark:
+            self._emit_result(key, end, stays=True)
+            self.state.set_timer(key, end - 1, CLEANUP)
+            return
+        self.state.set_timer(key, end - 1, EVENT)
+        if every := self._step.emit_every_micros:
+            self.state.set_timer(key, end - 1, CHANGED)
+            self.state.set_timer(key, (self.wall() // every + 1) * every, CLOCK)
+
+    def _on_timer(self, kind: Kind, key: Any, time: int) -> None:
+        if kind == EVENT:
+            stays = self._closed <= time and not self._is_draining
+            self._emit_result(key, time + 1, stays=stays)
+            if stays:
+                self.state.set_timer(key, time, CLEANUP)
+            else:
+                self._drop(key, time + 1)
+        elif kind == CLEANUP:
+            self._drop(key, time + 1)
+        elif kind == CLOCK:
+            for mark in self.state.timers(key, CHANGED):
+                self._emit_result(key, mark + 1, stays=True, early=True)
+                self.state.cancel_timer(key, mark, CHANGED)
+
+    def _emit_result(self, key: Any, end: int, *, stays: bool, early: bool = False) -> None:
+        self._out_values.append(self._result(key, end, stays, early))
+        self._out_times.append(end - 1)
+
+    def _result(self, key: Any, end: int, stays: bool, early: bool) -> WindowResult[Any, Any]:
+        start, value = self._window_at(key, end)
+        if stays and self._layout.is_mutable:
+            value = detached(value, deepcopy)
+        zone = self._window._zone
+        return WindowResult(key, _at(start, zone), _at(end, zone), value, early)
+
+    def _on_watermark(self, watermark: Watermark) -> Task[None]:
+        self._closed = max(self._closed, watermark.time - self._step.lateness_micros)
+        yield from super()._on_watermark(watermark)
+        yield from self._fire_due(LATENESS, self._closed)
+
+    def _snapshot(self, barrier: Barrier) -> Task[Snapshot]:
+        snapshot = yield from super()._snapshot(barrier)
+        snapshot.lateness = self.watermark - self._closed
+        return snapshot
+
+
+@lru_cache(maxsize=64)
+def _at(micros: int, zone: tzinfo) -> datetime:
+    return to_datetime(micros).astimezone(zone)

@@ -1,0 +1,104 @@
+"""The fluent API after `window`."""
+
+import heapq
+from collections.abc import Callable
+from types import GenericAlias
+from typing import Any, Generic, TypeVar
+
+from typing_extensions import TypeForm
+
+from streamlet._api.failures import FailureHandler
+from streamlet._api.steps import FoldStep, check_count, check_function, check_name
+from streamlet._api.stream import Stream, StreamWithLate
+from streamlet._api.times import Duration, duration_micros
+from streamlet._api.windows import Window, WindowResult
+
+T = TypeVar("T", covariant=True)
+L = TypeVar("L", covariant=True)
+K = TypeVar("K")
+S = TypeVar("S")
+
+
+class FoldedStream(StreamWithLate[T, L]):
+    """The results of windows."""
+
+
+class WindowedStream(Generic[K, T]):
+    """Keyed records in windows. Go on with `fold` or `top`."""
+
+    def __init__(self, stream: Stream[T], window: Window) -> None:
+        self._stream = stream
+        self._window = window
+
+    def fold(
+        self,
+        fn: Callable[[S, T], S],
+        *,
+        state: TypeForm[S],
+        id: str,
+        initial: Callable[[], S] | None = None,
+        merge: Callable[[S, S], S] | None = None,
+        emit_every: Duration | None = None,
+        allowed_lateness: Duration = 0,
+        migrate: Callable[[Any], S] | None = None,
+        on_failure: FailureHandler[T] | None = None,
+    ) -> FoldedStream[WindowResult[K, S], T]:
+        """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet.
+
+        Open windows that have changed give an early result `emit_every` so often, by the clock.
+        A record that is late by less than `allowed_lateness` gives a corrected one.
+        """
+        check_function(fn, "fold", "state", "value")
+        check_function(merge, "merge", "state", "other", optional=True)
+        check_function(migrate, "migrate", "old", optional=True)
+        results = self._stream._then(
+            FoldStep,
+            "fold",
+            on_failure,
+            id=check_name(id, "an id"),
+            function=fn,
+            state_type=state,
+            initial=initial,
+            migrate=migrate,
+            window=self._window,
+            merge=merge,
+            emit_every_micros=(
+                0
+                if emit_every is None
+                else duration_micros(emit_every, "emit_every", allow_zero=False)
+            ),
+            lateness_micros=duration_micros(allowed_lateness, "allowed_lateness"),
+        )
+        return FoldedStream(results._graph, results._edge)
+
+    def top(
+        self,
+        n: int,
+        *,
+        by: Callable[[T], Any],
+        type: TypeForm[T],
+        id: str,
+        migrate: Callable[[Any], Any] | None = None,
+        on_failure: FailureHandler[T] | None = None,
+    ) -> FoldedStream[WindowResult[K, list[T]], T]:
+        """Each window's `n` largest records, largest first. Of equals, the first to come stay."""
+        check_count(n, "the n of top")
+        check_function(by, "by", "value")
+        check_function(migrate, "migrate", "old", optional=True)
+
+        def add(kept: list[Any], value: Any) -> list[Any]:
+            rank = by(value)
+            if len(kept) < n or rank > by(kept[-1]):
+                return merge(kept, [value])
+            return kept
+
+        def merge(kept: list[Any], more: list[Any]) -> list[Any]:
+            return heapq.nlargest(n, kept + more, key=by)
+
+        state: Any = GenericAlias(list, type)
+        each = None if migrate is None else lambda old: list(map(migrate, old))
+        results = self.fold(
+            add, state=state, id=id, merge=merge, migrate=each, on_failure=on_failure
+        )
+        results._relabel("top")
+        return results

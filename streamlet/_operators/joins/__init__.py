@@ -1,0 +1,1 @@
+"""The steps that pair the records of two keyed streams."""
