@@ -63,7 +63,7 @@ class Coordinator:
         self._merger = Merger(submit, publisher.owner.token)
         self._requested_after = -1
         self._barrier = -1
-        self._event_time = EventTime(submit, self._sources.values(), self.mailbox)
+        self.event_time = EventTime(submit, self._sources.values(), self.mailbox)
 
     @property
     def _newest(self) -> Manifest:
@@ -109,7 +109,7 @@ class Coordinator:
         yield from race(
             *(self._merger.run(step.name) for step in self._submit.plan.of(KeyedStep)),
             *(source.keep_listing(self._start_splits) for source in self._discoveries),
-            self._event_time.run(),
+            self.event_time.run(),
             self._keep_checkpointing(),
             *(source.keep_announcing() for source in self._discoveries),
             self._watch_workers(silence_s),
@@ -124,7 +124,7 @@ class Coordinator:
                         self._ready.add(worker)
                     case messages.SplitsMoved(source, moved):
                         self._sources[source].moved(moved, self._load)
-                        self._event_time.is_stale = True
+                        self.event_time.is_stale = True
                     case messages.CheckpointRequest(after):
                         self._requested_after = max(self._requested_after, after)
                     case Ack():
@@ -149,7 +149,7 @@ class Coordinator:
         for source in self._sources.values():
             for worker, read in source.start(self._load):
                 self.mailbox.send(worker, read)
-        self._event_time.is_stale = True
+        self.event_time.is_stale = True
         self._host.wake()
 
     def _keep_checkpointing(self) -> Task[None]:
@@ -162,7 +162,7 @@ class Coordinator:
             finished = self._is_finished()
             last = finished or submit.stop
             if last:
-                self._event_time.move()
+                self.event_time.move()
             savepoint = None in submit.savepoints.values()
             barrier = Barrier(self._newest.number + 1, last, finished or submit.drain, savepoint)
             headline = (

@@ -42,6 +42,12 @@ class EventTime:
             yield from sleep(self._host, time_step_s(len(self._workers), splits))
             yield from sleep(self._host, tick_s, unless=lambda: self.is_stale)
 
+    def advance_to(self, time: int) -> None:
+        """For tests, which move time without a record."""
+        for source in self._sources.values():
+            source.watermark = source.watermark._replace(time=max(source.watermark.time, time))
+        self.move()
+
     def move(self) -> None:
         self.is_stale = False
         slowest = {name: source.slowest_by_worker() for name, source in self._sources.items()}

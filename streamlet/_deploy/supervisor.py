@@ -71,7 +71,7 @@ class Supervisor:
         self._monitor = Monitor(self._submit, self._lease.run)
         self._signals = 0
         self._publisher: Publisher | None = None
-        self._coordinator: Coordinator | None = None
+        self.coordinator: Coordinator | None = None
 
     def signal(self) -> None:
         """Ask for a stop; the second time, for one without a checkpoint. Safe from any thread."""
@@ -144,7 +144,7 @@ class Supervisor:
                     raise
                 reason, restart = str(error), "to find the record that made it"
             except Restartable as error:
-                if self._coordinator and self._coordinator.made_progress:
+                if self.coordinator and self.coordinator.made_progress:
                     failures = 0
                 failures += 1
                 # A job that has never run is more likely set up wrongly than in an outage.
@@ -175,16 +175,16 @@ class Supervisor:
         return Coordinator(self._submit, self._monitor, publisher, sources, self._cluster.send)
 
     def _attempt(self) -> Task[None]:
-        coordinator = self._coordinator = yield from self._begin()
+        coordinator = self.coordinator = yield from self._begin()
         if coordinator:
             yield from self._cluster.start(coordinator.assignments(), coordinator.mailbox.deliver)
             yield from coordinator.run(self._cluster.silence_s)
 
     def _stop_workers(self) -> Task[None]:
-        if coordinator := self._coordinator:
+        if coordinator := self.coordinator:
             coordinator.shut_down()
             yield from self._cluster.stop()
-            self._coordinator = None
+            self.coordinator = None
             for _, worker, message in coordinator.mailbox.take():
                 if isinstance(message, Report):
                     self._monitor.add_report(worker, message)
@@ -204,7 +204,7 @@ class Supervisor:
         hint = "; a second signal stops without one" if self._signals else ""
         log.info("%s with a last checkpoint%s", verb, hint)
         yield from sleep(self._host, timeout_s, unless=lambda: self._signals > 1)
-        if self._coordinator and self._coordinator.has_last_checkpoint:
+        if self.coordinator and self.coordinator.has_last_checkpoint:
             log.warning("tidying up was cut short: a source's consumer, or old files, may remain")
             return
         when = "at a second signal" if self._signals > 1 else f"after {format_duration(timeout_s)}"

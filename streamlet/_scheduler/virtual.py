@@ -31,6 +31,9 @@ class Clock:
         self._due: list[tuple[float, int, Action]] = []
         self._order = count()
 
+    def wall(self) -> float:
+        return self.wall_at_start + self.now
+
     def at(self, time: float, action: Action) -> None:
         heapq.heappush(self._due, (max(time, self.now), next(self._order), action))
 
@@ -42,7 +45,8 @@ class Clock:
                 if deadline < math.inf:
                     self.now = max(self.now, deadline)
                 return
-            self.now, _, action = heapq.heappop(due)
+            time, _, action = heapq.heappop(due)
+            self.now = max(self.now, time)  # A test may have set the clock forward.
             action()
 
 
@@ -81,7 +85,7 @@ class VirtualHost:
         return self.clock.now
 
     def wall(self) -> float:
-        return self.clock.wall_at_start + self.clock.now
+        return self.clock.wall()
 
     def wake(self) -> None:
         self._resume_at(self.clock.now)

@@ -1,16 +1,18 @@
-"""The source and the sink that `run` puts in the place of a job's own."""
+"""The source and the sink that a test puts in the place of a job's own."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from streamlet._api.failures import Cause
 from streamlet._api.formats import Format, Gzip, Json
+from streamlet._api.json_lines import JsonLines
 from streamlet._api.sinks import Receipt, Recovery, Sink, SinkContext, Writer
 from streamlet._api.sources import Chunk, Details, Listing, Record, Source, Split, SplitReader
 
 Inputs = Iterable[Any] | Mapping[str, Iterable[Any]]
 Fault = Callable[[Any, int], Cause | None]
 
+SPLIT = "input"
 PACE_S = 0.2
 """Virtual time between records, in which the watermark catches up with the one before."""
 
@@ -24,16 +26,20 @@ class _Decoded(bytes):
 class GivenRecords(Source[Any, int]):
     position_type = int
     list_every_s = 3600.0
+    own_format: Format[Any]
+    """That of the source for which it stands."""
 
-    def __init__(self, inputs: Inputs, format: Format[Any], *, one_by_one: bool) -> None:
+    def __init__(self) -> None:
         self.format = self
         self.limit: int | None = None
         """How many records of each split to give, before the job is stopped."""
         self.reading: set[str] = set()
-        self.one_by_one = one_by_one
-        self._format = format
-        splits = inputs if isinstance(inputs, Mapping) else {"input": inputs}
-        self.records_of = {split: list(records) for split, records in splits.items()}
+        self.one_by_one = False
+        self.records_of: dict[str, list[Any]] = {SPLIT: []}
+
+    def append(self, records: Iterable[Any]) -> None:
+        self.records_of[SPLIT] += records
+        self.reading.add(SPLIT)
 
     def stop_after(self, limit: int | None) -> None:
         self.limit, self.finite, self.reading = limit, limit is None, set(self.records_of)
@@ -45,12 +51,12 @@ class GivenRecords(Source[Any, int]):
         return _Reader(self, split.id, position)
 
     def decode(self, payload: bytes, /) -> Any:
-        return payload.value if isinstance(payload, _Decoded) else self._format.decode(payload)
+        return payload.value if isinstance(payload, _Decoded) else self.own_format.decode(payload)
 
     def encode(self, value: Any, /) -> bytes:
-        inner = self._format.format if isinstance(self._format, Gzip) else self._format
-        if isinstance(inner, Json):  # So that a dict can stand for a typed record.
-            return self._format.encode(value)
+        inner = self.own_format.format if isinstance(self.own_format, Gzip) else self.own_format
+        if isinstance(inner, Json | JsonLines):  # So that a dict can stand for a typed record.
+            return self.own_format.encode(value)
         payload = _Decoded(b"value")
         payload.value = value
         return payload

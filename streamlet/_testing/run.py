@@ -1,28 +1,14 @@
-"""Runs a job on the real runtime and a virtual clock, with lists for its sources and sinks."""
+"""Runs a job from given records to its end."""
 
-import math
 import time
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, Literal
 
-import msgspec
-
-from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
-from streamlet._api.options import Options
-from streamlet._api.steps import SinkStep, SourceStep, Step, check_count
-from streamlet._deploy.supervisor import Supervisor
-from streamlet._plan.plan import Plan
-from streamlet._plan.validation import plan_of
-from streamlet._scheduler.virtual import Clock, VirtualHost
-from streamlet._store.dead_letters import letter_files, read_letters
-from streamlet._testing.doubles import Fault, GivenRecords, Inputs, KeptRecords
-from streamlet._testing.memory_store import MemoryStore
-from streamlet._testing.virtual_cluster import VirtualCluster
-
-TURN_S = 0.005
-"""Time must pass in a turn, or a handler that always retries at once would never time out."""
+from streamlet._api.steps import check_count
+from streamlet._scheduler.virtual import Clock
+from streamlet._testing.doubles import SPLIT, Fault, Inputs
+from streamlet._testing.virtual_job import VirtualJob, check_ids
 
 
 class Outputs(dict[str, list[Any]]):
@@ -48,73 +34,29 @@ def run(
     `restart_after` stops the job after that many records of each split, and restores it.
     `fail` has, by sink id, a function of a record and its attempt: a `Cause` fails that attempt.
     """
-    original, fail = plan_of(job), fail or {}
-    sink_ids = [step.name for step in original.of(SinkStep) if step.kind == "sink"]
-    _check_ids("inputs", inputs, [step.name for step in original.of(SourceStep)])
-    _check_ids("fail", fail, sink_ids)
-    sinks = {name: KeptRecords(fail.get(name)) for name in sink_ids}
-    sources = {
-        step.name: GivenRecords(
-            inputs.get(step.name, ()),
-            step.source.format,
-            one_by_one=bool(step.event_time) or len(inputs) > 1,
+    virtual = VirtualJob(Clock(wall_at_start=time.time()), fail)
+    virtual.deploy(job)
+    check_ids("inputs", inputs, virtual.sources)
+    for name, given in inputs.items():
+        source, splits = (
+            virtual.sources[name],
+            given if isinstance(given, Mapping) else {SPLIT: given},
         )
-        for step in original.of(SourceStep)
-    }
-    plan = _with_doubles(job, sources, sinks)
-    options = Options(
-        parallelism=parallelism, on_bad_record=on_bad_record, max_restarts=0, stop_timeout_s=600
-    )
-    clock, store = Clock(wall_at_start=time.time()), MemoryStore()
-    store.heartbeat_s = 3600
+        source.records_of = {split: list(records) for split, records in splits.items()}
+        source.one_by_one |= len(inputs) > 1
+
+    def submit(stop_after: int | None) -> None:
+        for source in virtual.sources.values():
+            source.stop_after(stop_after)
+        virtual.submit(stop_after is None, parallelism=parallelism, on_bad_record=on_bad_record)
+
     if restart_after is not None:
-        check_count(restart_after, "restart_after", least=0)
-        _submit(plan, options, clock, store, sources.values(), restart_after)
-    _submit(plan, options, clock, store, sources.values(), None)
+        submit(check_count(restart_after, "restart_after", least=0))
+        virtual.run_until_read()
+        virtual.stop()
+    submit(None)
+    virtual.run_to_end()
 
-    outputs = Outputs({name: sink.records for name, sink in sinks.items()})
-    letters = [letter for file in letter_files(store) for letter in read_letters(store, file)]
-    outputs.dead_letters = msgspec.json.decode(msgspec.json.encode(letters))
+    outputs = Outputs({name: sink.records for name, sink in virtual.sinks.items()})
+    outputs.dead_letters = virtual.dead_letters()
     return outputs
-
-
-def _submit(
-    plan: Plan,
-    options: Options,
-    clock: Clock,
-    store: MemoryStore,
-    sources: Collection[GivenRecords],
-    stop_after: int | None,
-) -> None:
-    for source in sources:
-        source.stop_after(stop_after)
-    host = VirtualHost(clock, stop_after is None, lambda wait: TURN_S * (wait == "turn"))
-    supervisor = Supervisor(plan, options, host, store, VirtualCluster(plan, store, host))
-    outcome = host.start(supervisor.run())
-    if stop_after is not None:
-        clock.run(until=lambda: outcome.done() or not any(source.reading for source in sources))
-        supervisor.signal()
-    clock.run(until=outcome.done)
-    outcome.result()
-
-
-def _with_doubles(
-    job: Job, sources: Mapping[str, GivenRecords], sinks: Mapping[str, KeptRecords]
-) -> Plan:
-    twin = Job(job.name, on_failure=job._on_failure)
-    copies: dict[Step, Step] = {}
-    for step in job._graph.steps:
-        copy = replace(step, inputs=tuple(e._replace(step=copies[e.step]) for e in step.inputs))
-        if isinstance(copy, SourceStep):
-            copy.source, copy.idle_after_s = sources[step.name], math.inf
-            copy.follow_clock = False
-        elif isinstance(copy, SinkStep):
-            copy.sink = sinks.get(step.name, copy.sink)
-        copies[step] = twin._graph.add(copy)
-    return Plan(twin)
-
-
-def _check_ids(argument: str, given: Iterable[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise InvalidJob(f'{argument} names "{name}": use one of {", ".join(known)}')

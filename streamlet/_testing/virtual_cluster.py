@@ -23,6 +23,7 @@ class VirtualCluster(Cluster):
 
     def __init__(self, plan: Plan, store: Store, host: VirtualHost) -> None:
         self.hosts: list[VirtualHost] = []
+        self.workers: list[Worker] = []
         self._plan = plan
         self._store = store
         self._host = host
@@ -36,10 +37,11 @@ class VirtualCluster(Cluster):
     def start(
         self, assignments: Sequence[Assignment], deliver: Callable[[Envelope], None]
     ) -> Task[None]:
-        self._receivers = {COORDINATOR: deliver}
+        self._receivers, self.workers = {COORDINATOR: deliver}, []
         self.hosts = [self.new_host(assignment) for assignment in assignments]
         for assignment, host in zip(assignments, self.hosts, strict=True):
             worker = Worker(self._plan, assignment, host, self._store, self.send)
+            self.workers.append(worker)
             self._receivers[assignment.worker] = worker.mailbox.deliver
             self._running.append(host.start(worker.run()))
             self._running[-1].add_done_callback(lambda _: self._host.wake())
