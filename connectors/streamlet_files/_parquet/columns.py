@@ -81,13 +81,10 @@ class Column(ABC):
 
     def _checked(self, values: Sequence[Any], wanted: Any) -> list[Any]:
         wanted = list[wanted | None] if self.nullable else list[wanted]
-        checked: list[Any]
         try:
-            checked = msgspec.convert(values, wanted, from_attributes=True, builtin_types=[bytes])
+            return _convert(values, wanted)
         except msgspec.ValidationError:
-            values = list(map(_plain, values))
-            checked = msgspec.convert(values, wanted, from_attributes=True, builtin_types=[bytes])
-        return checked
+            return _convert(list(map(_plain, values)), wanted)
 
 
 class _Scalar(Column):
@@ -194,7 +191,7 @@ def column_of(kind: inspect.Type, path: str, outer: tuple[Any, ...] = ()) -> Col
     """`path` is the place's name in messages, and `outer` the classes that it is nested in."""
     extra: dict[str, Any] = {}
     if isinstance(kind, inspect.Metadata):
-        kind, extra = kind.type, kind.extra or {}
+        extra, kind = kind.extra or {}, kind.type
     match kind:
         case inspect.UnionType(types=(one, inspect.NoneType()) | (inspect.NoneType(), one)):
             column = column_of(inspect.Metadata(one, extra=extra) if extra else one, path, outer)
@@ -272,6 +269,13 @@ def _type_of_choices(values: Sequence[Any], path: str) -> pa.DataType:
         if all(isinstance(value, wanted) for value in values):
             return type
     raise Unsupported(f"the values of `{path}` must be all str or all int")
+
+
+def _convert(values: Sequence[Any], wanted: Any) -> list[Any]:
+    converted: list[Any] = msgspec.convert(
+        values, wanted, from_attributes=True, builtin_types=[bytes]
+    )
+    return converted
 
 
 def _plain(value: Any) -> Any:
