@@ -1,5 +1,6 @@
 """`Csv` as a format: cells to fields, and back."""
 
+import csv
 import dataclasses
 import enum
 from datetime import UTC, date, datetime
@@ -152,3 +153,17 @@ class Point(NamedTuple):
 def test_a_type_with_no_columns_is_refused(kind):
     with pytest.raises(InvalidJob, match="Csv cannot read"):
         Csv(kind)
+
+
+@pytest.mark.parametrize("text", ["=1+2", "@SUM(A1)", "+1", "-A1", "\t=1", " =1", "\uff1d1", "'=1"])
+def test_for_a_spreadsheet_a_formula_stays_text_and_a_number_a_number(text):
+    pair, format = {"left": -1, "right": text}, Csv(Pair, spreadsheet=True)
+    assert list(csv.reader([format.encode(pair).decode()])) == [["-1", f"'{text}"]]
+    assert format.decode(format.encode(pair)) == pair
+    assert list(csv.reader([Csv(Pair).encode(pair).decode()])) == [["-1", text]]
+
+
+@given(st.text("'= a-\n"))
+def test_any_text_comes_back_from_a_spreadsheets_file(text):
+    pair, format = {"left": 1, "right": text}, Csv(Pair, spreadsheet=True)
+    assert format.decode(format.encode(pair)) == pair

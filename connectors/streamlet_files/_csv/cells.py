@@ -26,6 +26,9 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/]([0-9]{2})[-/]([0-9]{2})([T ].+)?")
 _NOT_FINITE = re.compile(r"[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
 _MAX_DIGITS = 400
+# What a spreadsheet would run, in full width too. Apostrophes before it get one more, so that
+# taking one off always gives the text back.
+_FORMULA = re.compile(r"'*(?:\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
 
 
 def _number_pattern(point: str, thousands: str) -> re.Pattern[str]:
@@ -91,13 +94,20 @@ def reading(kind: inspect.Type, notation: Notation) -> Reading:
     return Reading(parse, empty, holds_only(_NUMBERS))
 
 
-def text_of(value: object, point: str) -> str:
+def text_of(value: object, point: str, *, spreadsheet: bool) -> str:
     if value is None or value is msgspec.UNSET:
         return ""
     if isinstance(value, float | Decimal):
         return str(value).replace(".", point)
     plain = msgspec.to_builtins(value)
-    return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+    if not isinstance(plain, str):
+        return msgspec.json.encode(plain).decode()
+    return f"'{plain}" if spreadsheet and _FORMULA.match(plain) else plain
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that `text_of` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
 def _bare(kind: inspect.Type) -> inspect.Type:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import inspect
 
-from streamlet_files._csv.cells import Notation, reading
+from streamlet_files._csv.cells import Notation, reading, unguarded
 from streamlet_files._csv.dialect import DIALECTS, Dialect
 
 MAX_COLUMNS = 4096
-_TOTALS = {"total", "totals", "grand total", "subtotal"}
+TOTALS = {"total", "totals", "grand total", "subtotal"}
 _SHOWN_CHARS = 60
 
 Fields = Sequence[inspect.Field] | None
@@ -49,7 +49,10 @@ def split_header(line: str, fields: Fields) -> tuple[Dialect, list[str]]:
 class Columns:
     """One header, matched to a type's fields. `Csv` keeps it, and calls `read` for each row."""
 
-    def __init__(self, header: str, fields: Fields, decimal: str | None) -> None:
+    def __init__(
+        self, header: str, fields: Fields, decimal: str | None, *, spreadsheet: bool
+    ) -> None:
+        self._spreadsheet = spreadsheet
         self.dialect, names = split_header(header, fields)
         while names and not names[-1]:
             names.pop()
@@ -77,7 +80,9 @@ class Columns:
                 f"the row has {len(cells)} cells and the header {self.width}: give each column "
                 f"a cell, and quote any that holds {self.dialect.separator!r}"
             )
-        if cells[0].lower() in _TOTALS and self._only_sums(cells):
+        if self._spreadsheet:
+            cells = list(map(unguarded, cells))
+        if cells[0].lower() in TOTALS and self._only_sums(cells):
             raise ValueError("the row holds totals, not a record: remove it, or drop bad records")
         values: dict[str, object] = {}
         for place, name, field, how in self._readers:

@@ -24,21 +24,35 @@ class Csv(Generic[T]):
     A payload is a header line and one row, so that it can be read again away from its file, or
     one row alone with its cells in the order of the fields. `decimal` is the decimal point; without
     it, either mark is read, and a number that could be read both ways is a bad record.
+    With `spreadsheet`, text that would run as a formula has an apostrophe before it in the file.
     """
 
     @overload
-    def __init__(self: "Csv[dict[str, str]]") -> None: ...
+    def __init__(self: "Csv[dict[str, str]]", *, spreadsheet: bool = False) -> None: ...
 
     @overload
-    def __init__(self, type: TypeForm[T], *, decimal: Literal[".", ","] | None = None) -> None: ...
+    def __init__(
+        self,
+        type: TypeForm[T],
+        *,
+        decimal: Literal[".", ","] | None = None,
+        spreadsheet: bool = False,
+    ) -> None: ...
 
-    def __init__(self, type: Any = Any, *, decimal: Literal[".", ","] | None = None) -> None:
+    def __init__(
+        self,
+        type: Any = Any,
+        *,
+        decimal: Literal[".", ","] | None = None,
+        spreadsheet: bool = False,
+    ) -> None:
         if decimal not in (None, ".", ","):
             raise InvalidJob(f'Csv\'s decimal must be "." or ",", not {decimal!r}')
         self._type = type
         self._decimal = decimal
+        self._spreadsheet = spreadsheet
         self._fields = _fields_of(type)
-        self._header = join([field.encode_name for field in self._fields or ()])
+        self._header = self._row([field.encode_name for field in self._fields or ()])
         self._columns = lru_cache(_MAX_CACHED_HEADERS)(self._match)
 
     def decode(self, payload: bytes, /) -> T:
@@ -65,10 +79,14 @@ class Csv(Generic[T]):
             cells = [record.get(field.name) for field in self._fields]
         else:
             cells = [getattr(record, field.name) for field in self._fields]
-        return join([text_of(cell, self._decimal or ".") for cell in cells]).encode()
+        return self._row(cells).encode()
+
+    def _row(self, cells: list[Any]) -> str:
+        point = self._decimal or "."
+        return join([text_of(cell, point, spreadsheet=self._spreadsheet) for cell in cells])
 
     def _match(self, header: str) -> Columns:
-        return Columns(header, self._fields, self._decimal)
+        return Columns(header, self._fields, self._decimal, spreadsheet=self._spreadsheet)
 
 
 def _fields_of(type: Any) -> Fields:
