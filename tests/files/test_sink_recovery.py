@@ -2,16 +2,13 @@
 
 import contextlib
 import shutil
-import time
-import uuid
-from concurrent.futures import Future
 
 import pytest
 
 from streamlet import TransientError
-from streamlet.connector import ConnectorError, Recovery, SinkContext
-from streamlet_files import FileSink
+from streamlet.connector import ConnectorError
 from tests.files.jobs import published, published_records
+from tests.files.runs import Run
 
 
 class Superseded(Exception):
@@ -20,54 +17,6 @@ class Superseded(Exception):
 
 def superseded():
     raise Superseded
-
-
-def call_at_once(function):
-    future = Future()
-    future.set_result(function())
-    return future
-
-
-class Run:
-    """One start of a job, and the receipt for all that it writes."""
-
-    def __init__(self, folder, prepared=None, *, confirm=lambda: None, committed=False):
-        self._sink = FileSink(folder)
-        self._names = {"job": "job", "job_id": "id", "step": "out", "owner": uuid.uuid4().hex}
-        self._pending = 0
-        self._sink.recover(
-            Recovery(
-                context=self._context(0),
-                prepared=prepared or {},
-                committed=committed,
-                workers_ever=3,
-                confirm_ownership=confirm,
-            )
-        )
-
-    def writer(self, *records, worker=0):
-        writer = self._sink.open(self._context(worker))
-        self.write(writer, *records)
-        return writer
-
-    def write(self, writer, *records):
-        self._pending = len(records)
-        writer.write(records, self)
-        writer.flush()
-        assert self._pending == 0
-
-    def delivered(self, count=1):
-        self._pending -= count
-
-    def _context(self, worker):
-        return SinkContext(
-            **self._names,
-            worker=worker,
-            checkpoint_interval_s=1,
-            checkpoint_timeout_s=60,
-            call=call_at_once,
-            now=time.monotonic,
-        )
 
 
 def test_a_file_appears_at_the_commit_and_no_sooner(tmp_path):
@@ -179,3 +128,13 @@ def test_a_recovery_that_stalls_once_it_has_confirmed_leaves_later_runs_files_al
         Run(tmp_path, prepared, confirm=meanwhile)
     Run(tmp_path, newest)
     assert published_records(tmp_path) == [1, 2]
+
+
+def test_a_file_that_release_0_1_staged_is_published(tmp_path):
+    run = ".staging/" + next(Run(tmp_path) and (tmp_path / ".staging").iterdir()).name + "/0123"
+    (tmp_path / run).mkdir()
+    (tmp_path / run / "0-0").write_text("1\n")
+    prepared = {0: b'{"run":"%s","file":"0-0","name":"part-1.jsonl"}' % run.encode()}
+    for _ in range(2):
+        Run(tmp_path, prepared)
+        assert published_records(tmp_path) == [1]

@@ -76,9 +76,9 @@ def test_a_pattern_that_matches_nothing_is_an_error(submit):
 
 
 @pytest.mark.parametrize("connector", [FileSource, FileSink])
-@pytest.mark.parametrize("path", ["", None, ["a"], "s3://bucket/a"])
-def test_what_is_not_a_local_path_is_refused(connector, path):
-    with pytest.raises(InvalidJob, match=r"must be a (local )?path"):
+@pytest.mark.parametrize("path", ["", None, ["a"], "gs://bucket/a"])
+def test_what_is_no_path_or_s3_url_is_refused(connector, path):
+    with pytest.raises(InvalidJob, match=r"must be a path"):
         connector(path)
 
 

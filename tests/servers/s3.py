@@ -38,6 +38,19 @@ class S3Server:
         found = [each for page in pages for each in page.get("Contents", ())]
         return {each["Key"].removeprefix(prefix): each["ETag"] for each in found}
 
+    def get(self, url, name):
+        return self.client.get_object(**_where(url, name))["Body"].read()
+
+    def put(self, url, name, data):
+        self.client.put_object(**_where(url, name), Body=data)
+
+    def delete(self, url, name):
+        self.client.delete_object(**_where(url, name))
+
+
+def _where(url, name):
+    return {"Bucket": BUCKET, "Key": f"{url.removeprefix(f's3://{BUCKET}/')}/{name}"}
+
 
 @contextlib.contextmanager
 def _serving(command, port, log):

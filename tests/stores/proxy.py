@@ -86,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
                 error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>"
                 self._answer(status, [], error.encode())
 
-    do_PUT = do_POST = do_DELETE = do_GET
+    do_PUT = do_POST = do_DELETE = do_HEAD = do_GET
 
     def _forward(self, body):
         left_out = {"expect", *self.server.stripped_headers}
@@ -103,12 +103,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, status, headers, body, share=1):
         self.send_response_only(status)
+        length = len(body)
         for name, value in headers:
-            if name.lower() not in ("connection", "content-length", "transfer-encoding"):
+            if name.lower() == "content-length":
+                length = value  # The answer to a HEAD has one, and no body.
+            elif name.lower() not in ("connection", "transfer-encoding"):
                 self.send_header(name, value)
-        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Length", str(length))
         self.end_headers()
-        self.wfile.write(body[: int(len(body) * share)])
+        if self.command != "HEAD":
+            self.wfile.write(body[: int(len(body) * share)])
 
     def log_message(self, *_):
         pass

@@ -1,90 +1,113 @@
 """Where a `FileSink` keeps files until their checkpoint completes.
 
 Each run stages in a folder of its own, `.staging/<job and step>/<run>`. A file is published by
-renaming it out of there, which can happen only once. A later run fences the folder by renaming it.
+moving it out of there, which can happen only once. A later run fences the folder by renaming it.
 """
 
-import contextlib
 import hashlib
-import os
-import shutil
 from pathlib import Path
 
 import msgspec
 
 from streamlet.connector import ConnectorError, Recovery, SinkContext
+from streamlet_files._folders.storage import Storage
+from streamlet_files._shared.threads import for_each
+from streamlet_files._sink.encodings import finish
+from streamlet_files._sink.journal import replay
 
-_STAGING = ".staging"
 _FENCED = ".fenced"
+_REBUILT = "-rebuilt"
 
 
-class Staged(msgspec.Struct, frozen=True):
-    """What a checkpoint holds about one finished file."""
+class Prepared(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a checkpoint holds about one worker's files."""
 
     run: str
-    """Its run's folder, relative to the sink's."""
-    file: str
-    name: str
-    """The name under which it is published."""
+    """Their run's folder, relative to the sink's."""
+    closed: dict[str, str] = {}
+    """For each file that is staged there, the name under which it is published."""
+    open: dict[str, str] = {}
+    """The same for each file that is still growing, should a recovery have to publish it."""
+    journal: list[str] = []
+    """The segments that hold the open files."""
+    file: str | None = None
+    name: str = ""
+    """Release 0.1 stored one closed file, as these two."""
+
+    def staged(self) -> dict[str, str]:
+        return self.closed if self.file is None else {self.file: self.name}
 
 
-def run_folder(context: SinkContext) -> Path:
-    return Path(_STAGING, _digest(context.job_id, context.step), run_name(context))
+class Staging:
+    """One run's view of the sink's folder."""
 
+    def __init__(self, storage: Storage, folder: str, context: SinkContext) -> None:
+        self.storage = storage
+        self.folder = folder
+        self.run_name = _digest(context.job_id, context.step, context.owner)
+        self.run = f".staging/{_digest(context.job_id, context.step)}/{self.run_name}"
+        self.own = f"{folder}/{self.run}"
 
-def run_name(context: SinkContext) -> str:
-    return _digest(context.job_id, context.step, context.owner)
+    def publish(self, run: str, file: str, name: str) -> None:
+        """Make a file visible, unless it was. `run` is where its run's folder is now."""
+        storage, target = self.storage, f"{self.folder}/{name}"
+        try:
+            storage.move(f"{run}/{file}", target)
+        except FileNotFoundError:
+            # Only publishing takes a checkpointed file out of its run's folder, so while that
+            # folder is there, the file was published, even if its reader has since taken it away.
+            if not (storage.has_folder(run) or storage.status(target)):
+                raise ConnectorError(
+                    f"{name} is neither in {self.folder} nor staged in {run}: another run has "
+                    "taken the job over, or the folder was moved and must be put back"
+                ) from None
 
+    def take_over(self, recovery: Recovery) -> None:
+        """Fence earlier runs, publish what their last checkpoint holds, and discard the rest."""
+        storage = self.storage
+        storage.make_folder(self.own)
+        runs = storage.folders(self.own.rpartition("/")[0])
+        earlier = {run.removesuffix(_FENCED) for run in runs} - {self.own}
+        # A later run takes ownership before it makes its folder. So if this run still owns the job
+        # after the listing, every folder listed is an older run's, and is safe to fence.
+        recovery.confirm_ownership()
+        for run in earlier:
+            storage.rename_folder(run, run + _FENCED)
 
-def publish(folder: Path, run: Path, staged: Staged) -> None:
-    """Make a file visible, unless it was. `run` is where its run's folder is now."""
-    try:
-        (run / staged.file).rename(folder / staged.name)
-    except FileNotFoundError:
-        # Only publishing takes a checkpointed file out of its run's folder, so while that folder
-        # is there, the file was published, even if its reader has since taken it away.
-        if not (run.is_dir() or (folder / staged.name).exists()):
-            raise ConnectorError(
-                f"{staged.name} is neither in {folder} nor staged in {folder / staged.run}: "
-                "another run has taken the job over, or the folder was moved and must be put back"
-            ) from None
-    sync(folder)
+        shares = [msgspec.json.decode(d, type=Prepared) for d in recovery.prepared.values() if d]
+        for prepared in shares:
+            self._complete(prepared, committed=recovery.committed)
 
+        # The next start may restore the same checkpoint, and must find its files' folders again.
+        needed = {f"{self.folder}/{prepared.run}" for prepared in shares}
+        for run in earlier:
+            if run in needed:
+                storage.empty_folder(run + _FENCED)
+            else:
+                storage.remove_folder(run + _FENCED)
 
-def take_over(folder: Path, recovery: Recovery) -> None:
-    """Fence earlier runs, publish what their last checkpoint holds, and discard the rest."""
-    own = folder / run_folder(recovery.context)
-    own.mkdir(parents=True, exist_ok=True)
-    for parent in own.parents[:4]:
-        sync(parent)
-    earlier = {run.with_suffix("") for run in own.parent.iterdir()} - {own}
-    # A later run takes ownership before it makes its folder. So if this run still owns the job
-    # after the listing, every folder listed is an older run's, and is safe to fence.
-    recovery.confirm_ownership()
-    for run in earlier:
-        with contextlib.suppress(FileNotFoundError):
-            run.rename(run.with_suffix(_FENCED))
+    def _complete(self, prepared: Prepared, *, committed: bool) -> None:
+        run = f"{self.folder}/{prepared.run}{_FENCED}"
+        files = {} if committed else dict(prepared.staged())
+        # The first segment goes once all the files are staged, so that they are staged only once.
+        if prepared.open and self.storage.status(first := f"{run}/{prepared.journal[0]}"):
+            self._rebuild(prepared, run)
+            self.storage.delete(first)
+        if not committed or self.storage.has_folder(run):
+            files |= {file + _REBUILT: name for file, name in prepared.open.items()}
+        for_each(lambda file: self.publish(run, file, files[file]), list(files))
 
-    files = [msgspec.json.decode(data, type=Staged) for data in recovery.prepared.values() if data]
-    for staged in [] if recovery.committed else files:
-        publish(folder, (folder / staged.run).with_suffix(_FENCED), staged)
-
-    # The next start may restore the same checkpoint, and must find its files' folders again.
-    needed = {folder / staged.run for staged in files}
-    for run in earlier:
-        if run in needed:
-            for leftover in run.with_suffix(_FENCED).glob("*"):
-                leftover.unlink(missing_ok=True)
-        else:
-            shutil.rmtree(run.with_suffix(_FENCED), ignore_errors=True)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def _rebuild(self, prepared: Prepared, run: str) -> None:
+        """Under new names, since their writer may have staged more than the checkpoint covers."""
+        with self.storage.scratch(self.own) as scratch:
+            segments = (self.storage.open(f"{run}/{name}")[0] for name in prepared.journal)
+            replay(segments, prepared.open, scratch)
+            for file, name in prepared.open.items():
+                finish(scratch / file, Path(name).suffix).rename(scratch / file)
+            for_each(
+                lambda file: self.storage.put(scratch / file, f"{run}/{file}{_REBUILT}"),
+                list(prepared.open),
+            )
 
 
 def _digest(*names: str) -> str:

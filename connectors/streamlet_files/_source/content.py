@@ -3,11 +3,10 @@
 import codecs
 import gzip
 import io
-import os
 import zlib
-from pathlib import Path
 
 from streamlet.connector import ConnectorError
+from streamlet_files._folders.storage import Storage
 
 _GZIP = b"\x1f\x8b"
 _WIDE_MARKS = {
@@ -16,24 +15,18 @@ _WIDE_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Zip (and so Excel), old Excel, Parquet, Zstandard, bzip2 and xz.
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"(\xb5/\xfd", b"BZh9", b"\xfd7zX")
-
-
-def stamp(status: os.stat_result) -> str:
-    """Changes whenever a file is written or replaced."""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+# Zip (and so Excel), old Excel, Zstandard, bzip2 and xz.
+_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"(\xb5/\xfd", b"BZh9", b"\xfd7zX")
 
 
 class Content:
     """An open file. `Scanner` calls `read`, whose first call detects the encoding."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, storage: Storage, path: str) -> None:
         self._path = path
-        self._file = Path(path).open("rb")  # noqa: SIM115
-        status = os.fstat(self._file.fileno())
-        self.stamp = stamp(status)
-        self._size_bytes = status.st_size
+        self._file, status = storage.open(path)
+        self.stamp = status.stamp
+        self._size_bytes = status.size_bytes
         self._unpacked: gzip.GzipFile | io.BufferedReader = self._file
         if self._file.peek(2).startswith(_GZIP):
             self._unpacked = gzip.GzipFile(fileobj=self._file)
@@ -74,6 +67,8 @@ class Content:
             if data.startswith(mark):
                 self._decoder = codecs.getincrementaldecoder(encoding)()
                 return data
+        if data.startswith(b"PAR1"):
+            raise ConnectorError(f"{self._path} is not text: read it with Parquet(YourType)")
         if data.startswith(_NOT_TEXT) or b"\0" in data[:2]:
             raise ConnectorError(
                 f"{self._path} is not text, or is UTF-16 with no byte-order mark: "

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
 
@@ -28,6 +28,8 @@ class Cut:
     """How much of the data is dealt with. Zero asks for more."""
     spans: Callable[[], list[Span]]
     """Where each record starts, and where reading resumes after it."""
+    doubts: Sequence[tuple[int, str]] = ()
+    """Where each record starts that may not be meant as one, and why."""
 
 
 class Layout(ABC):

@@ -1,9 +1,10 @@
-"""Reads a file's records block by block, and knows the place after each of them."""
+"""Reads a text file's records block by block, and knows the place after each of them."""
 
-import zlib
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from streamlet import Format, Json
 from streamlet.connector import ConnectorError, Details
 from streamlet_files._csv.format import Csv
+from streamlet_files._folders.storage import Storage
 from streamlet_files._shared.records import MAX_RECORD_BYTES
 from streamlet_files._source.content import Content
 from streamlet_files._source.csv_layout import csv_layout
@@ -24,25 +26,11 @@ from streamlet_files._source.layout import (
     Unreadable,
     count_lines,
 )
+from streamlet_files._source.position import Position
 
 BLOCK_BYTES = 256 * 2**10
-
-
-class Position(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A place in a file's content, which is counted unpacked and as UTF-8."""
-
-    offset: int = 0
-    line: int = 1
-    crc: int = 0
-    """Of all the content before `offset`."""
-    stamp: str = ""
-    """The file's stamp when it was opened. While that holds, so does `crc`."""
-    finished: bool = False
-    """The file held no further record."""
-
-    def past(self, data: bytes) -> "Position":
-        crc = zlib.crc32(data, self.crc)
-        return Position(self.offset + len(data), self.line + count_lines(data), crc, self.stamp)
+MAX_WARNINGS = 10
+_log = logging.getLogger("streamlet")
 
 
 class Block:
@@ -76,14 +64,15 @@ class Scanner:
     last block.
     """
 
-    def __init__(self, path: str, format: Format[Any]) -> None:
+    def __init__(self, storage: Storage, path: str, format: Format[Any]) -> None:
         self._path = path
-        self._content = Content(path)
+        self._content = Content(storage, path)
         self.share_read = self._content.share_read
         self.close = self._content.close
         self.position = Position(stamp=self._content.stamp)
         self._data = b""
         self._exhausted = False
+        self._warnings = count()
         try:
             self._fill(BLOCK_BYTES)
             with self._naming_the_line():
@@ -121,6 +110,9 @@ class Scanner:
                     limit = f"the limit of {MAX_RECORD_BYTES // 2**20} MiB"
                     raise Unreadable(0, f"the record is over {limit}: {self._layout.if_too_long}")
                 self._fill(min(2 * len(self._data), MAX_RECORD_BYTES))
+        for offset, doubt in cut.doubts:
+            if next(self._warnings) < MAX_WARNINGS:
+                _log.warning("%s: %s", self._place(offset), doubt)
         start = self.position
         return Block(self._take(cut.size_bytes), cut, start)
 
@@ -140,8 +132,10 @@ class Scanner:
         try:
             yield
         except Unreadable as error:
-            line = self.position.line + count_lines(self._data[: error.offset])
-            raise ConnectorError(f"{self._path}, line {line}: {error}") from None
+            raise ConnectorError(f"{self._place(error.offset)}: {error}") from None
+
+    def _place(self, offset: int) -> str:
+        return f"{self._path}, line {self.position.line + count_lines(self._data[:offset])}"
 
 
 def _layout_of(head: bytes, format: Format[Any]) -> Layout:

@@ -1,0 +1,38 @@
+"""What a checkpoint holds about a file."""
+
+import zlib
+
+import msgspec
+
+from streamlet_files._source.layout import count_lines
+
+
+class Horizon(msgspec.Struct, frozen=True):
+    """Stands for every file up to `last`, in order of arrival, that has no position."""
+
+    last: tuple[int, str]
+    """Its time in nanoseconds, and its path."""
+    counts: tuple[int, int]
+    """How many such files there were: in the hour before it, and in all."""
+
+
+class Position(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A place in a file's content, which is counted unpacked and as UTF-8.
+
+    In a Parquet file, `offset` and `line` count rows, and `crc` is of the footer.
+    """
+
+    offset: int = 0
+    line: int = 1
+    crc: int = 0
+    """Of all the content before `offset`."""
+    stamp: str = ""
+    """The file's stamp when it was opened. While that holds, so does `crc`."""
+    finished: bool = False
+    """The file held no further record."""
+    horizon: Horizon | None = None
+    """Set in a split that is no file."""
+
+    def past(self, data: bytes) -> "Position":
+        crc = zlib.crc32(data, self.crc)
+        return Position(self.offset + len(data), self.line + count_lines(data), crc, self.stamp)
