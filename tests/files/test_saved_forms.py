@@ -226,3 +226,59 @@ def test_a_header_whose_first_name_is_blank_or_a_number_sign_is_no_title(file, f
 
 def test_in_one_column_a_value_may_equal_the_header(file):
     assert read(file("word\na\nword\n"), Csv()) == [{"word": "a"}, {"word": "word"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a":1}{"a":"}{"}{"a":3}',
+        '{"a":1}\n{"a":"}{"} {"a":3}\r\n',
+        '\ufeff{"a":1}{"a":"}{"}\n\n{"a":3}',
+    ],
+)
+def test_objects_end_to_end_read_like_lines(file, text):
+    assert read(file(text)) == [{"a": 1}, {"a": "}{"}, {"a": 3}]
+
+
+def test_objects_end_to_end_may_fill_a_line_of_any_length(file):
+    record = {"a": "x" * 100_000}
+    assert read(file(json.dumps(record) * 200)) == [record] * 200
+
+
+def test_what_is_broken_among_objects_end_to_end_spoils_only_the_rest_of_its_line(file):
+    records, [failure] = read_past_failures(file('{"a":1}\n{"a":2}{oops}{"a":3}\n{"a":4}{"a":5}'))
+    assert [record["a"] for record in records] == [1, 2, 4, 5]
+    assert (failure.record, failure.origin.position) == (b'{oops}{"a":3}', "line 2")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ('shop,sales\na,1\n\nb,2\n"Total:",3\n', "line 5: this row seems to hold totals"),
+        ("shop,sales,,note\n,Q1,Q2,\na,1,2,\nb,3,4,\n", "line 2: this is read as a record, but if"),
+        ("shop,sales\nTotally,1\nTotal,none\nb,2\n", None),
+    ],
+)
+def test_without_a_type_a_doubtful_row_is_a_record_with_a_warning(file, caplog, text, warning):
+    assert len(read(file(text), Csv())) == 3
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [f"data, {warning}" in message for message in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [
+        ("shop,sales,\n,Q1,Q2\na,1,2\n", Csv()),
+        (",2025,,2026,\nshop,units,price,units,price\na,1,2,3,4\n", Csv()),
+        ("item name,per unit,\n,cost,price\ntea,1,2\n", Csv(Item)),
+    ],
+)
+def test_a_header_of_two_rows_is_refused_as_such(file, text, format):
+    with pytest.raises(JobFailed, match="data, line 1: the header is spread over two rows"):
+        read(file(text), format)
+
+
+def test_rows_with_an_unquoted_comma_are_not_taken_for_a_second_header(file):
+    text = "name,city\nSmith, Ann,Paris\nRossi, Leo,Rome\nKim,Seoul\n"
+    records, failures = read_past_failures(file(text), Csv())
+    assert (records, len(failures)) == ([{"name": "Kim", "city": "Seoul"}], 2)

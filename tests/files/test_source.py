@@ -37,6 +37,7 @@ KINDS = {
     "utf-16": (Json(Row), lambda rows: json_lines(rows).encode("utf-16")),
     "array": (Json(Row), lambda rows: json.dumps(rows, indent=1).encode()),
     "csv": (Csv(Row), as_csv),
+    "end-to-end": (Json(Row), lambda rows: "".join(map(json.dumps, rows)).encode()),
 }
 
 

@@ -2,12 +2,13 @@
 
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 
-from streamlet_files._csv.columns import fields_named, split_header
+from streamlet_files._csv.columns import TOTALS, fields_named, split_header
 from streamlet_files._csv.dialect import DIALECTS
 from streamlet_files._csv.format import Csv
 from streamlet_files._source.layout import (
@@ -25,6 +26,8 @@ MAX_TITLE_LINES = 50
 _MAX_CUT_BYTES = 4 * 2**20
 _REST_OF_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)?")
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
+_TOTALS = re.compile(rf'[ "]*(?:{"|".join(sorted(TOTALS))})'.encode(), re.IGNORECASE)
+_TWO_ROWS = "join them into one row that names each column"
 _NOT_A_HEADER = re.compile(rb"#[^,;\t|]|sep=.\s*\Z")
 
 
@@ -37,13 +40,15 @@ def csv_layout(head: bytes, format: Csv[Any]) -> Layout:
     scores = [_score(line, format) for line in lines]
     best = scores.index(max(scores))
     if format._fields is None and best and _is_as_wide(lines[best - 1], lines[best]):
-        if not any(map(_NUMBER.fullmatch, _cells(lines[best]))):
+        if _is_text(_cells(lines[best])):
             raise Unreadable(
                 rows[best - 1][0],
                 "this could be the header or a title: give each column a name that does not "
                 "begin with #, remove the title, or use Csv(YourType)",
             )
         best -= 1
+    if _is_split(lines, best, format):
+        raise Unreadable(rows[best][0], f"the header is spread over two rows: {_TWO_ROWS}")
     try:
         layout = _Rows(lines[best], rows[best][1], format)
     except UnicodeDecodeError:
@@ -92,6 +97,32 @@ def _cells(line: bytes) -> list[str]:
     return split_header(line.decode(errors="replace"), None)[1]
 
 
+def _is_split(lines: list[bytes], header: int, format: Csv[Any]) -> bool:
+    """Whether the header lacks names that are in the row beside it, as merged cells cause."""
+    dialect, names = split_header(lines[header].decode(errors="replace"), format._fields)
+    rows = {}
+    for at in {max(header - 1, 0), header + 1, header + 2} & {*range(len(lines))} - {header}:
+        with suppress(ValueError):
+            rows[at - header] = dialect.cells(lines[at].decode(errors="replace"))
+    if format._fields is not None:
+        needed = [field for field in format._fields if field.required]
+        with_next = (fields_named([*names, *rows.get(side, ())], needed) for side in (-1, 1))
+        if fields_named(names, needed) < len(needed) == max(with_next):
+            return True
+    below, record = rows.get(1, []), rows.get(2, [])
+    # Rows that are wider only by a separator in unquoted text leave no empty cell in either.
+    has_gap = "" in names or "" in below
+    return has_gap and _is_text(below) and _width(names) < min(_width(below), _width(record))
+
+
+def _is_text(cells: list[str]) -> bool:
+    return not any(map(_NUMBER.fullmatch, cells))
+
+
+def _width(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
 def _is_as_wide(above: bytes, row: bytes) -> bool:
     """A title ends in empty cells. A header may begin with one, as pandas writes it, or with #."""
     names = _cells(above)
@@ -129,6 +160,7 @@ class _Rows(Layout):
         prefix = self._header + b"\n"
         payloads: list[bytes] = []
         spans: list[Span] = []
+        doubts: list[tuple[int, str]] = []
         start = 0
         while start < len(data) and len(payloads) * len(prefix) < _MAX_CUT_BYTES:
             match = self._dialect.row.match(data, start)
@@ -139,10 +171,30 @@ class _Rows(Layout):
                 break
             row = data[start:end].rstrip(b"\r\n")
             if row not in self._repeats and not self._dialect.blank_row.match(row):
+                is_first = first and not payloads
+                if self._format._fields is None and (doubt := self._doubt(row, is_first=is_first)):
+                    doubts.append((start, doubt))
                 payloads.append(prefix + row)
                 spans.append((start, end))
             start = end
-        return Cut(payloads, start, lambda: spans)
+        return Cut(payloads, start, lambda: spans, doubts)
+
+    def _doubt(self, row: bytes, *, is_first: bool) -> str | None:
+        """With no type, any row is a record. The job may filter it, so it gets only a warning."""
+        if not (is_first or _TOTALS.match(row)):
+            return None
+        try:
+            label, *cells = self._dialect.cells(row.decode())
+        except ValueError:
+            return None
+        filled = list(filter(None, cells))
+        if label.lower().rstrip(":") in TOTALS and not _is_text(filled):
+            return "this row seems to hold totals, and is read as a record: filter it, or remove it"
+        names = _cells(self._header)[1:]
+        fills_a_gap = any(cell and not name for name, cell in zip(names, cells, strict=False))
+        if is_first and fills_a_gap and _is_text([label, *cells]):
+            return f"this is read as a record, but if the header has two rows, {_TWO_ROWS}"
+        return None
 
     def _end_of_bad_row(self, data: bytes, *, last: bool) -> int:
         """A quote that goes wrong within its line spoils one record. Zero asks for more data."""

@@ -1,16 +1,28 @@
-"""JSON that is not one record a line: one array, or indented objects one after another."""
+"""How JSON is laid out: in lines, as one array, or as indented objects one after another."""
 
 import json
 import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from streamlet import Json
 from streamlet_files._shared.records import decodes
-from streamlet_files._source.layout import LINE_ENDS, Cut, Layout, Lines, Span, Unreadable
+from streamlet_files._source.layout import (
+    LINE_ENDS,
+    Cut,
+    Layout,
+    Lines,
+    Span,
+    Unreadable,
+    whole_lines,
+)
 
 _ARRAY_START = re.compile(rb'\s*\[(?=\s*(?:[-\d"{\[\]]|true|false|null|\Z))')
 _INDENTED_START = re.compile(rb'\s*\{[ \t]*[\r\n]\s*"')
 _OBJECTS_OR_EMPTY = re.compile(rb"\[\s*[{\]]")
+_JOINED = re.compile(rb"\}[ \t]*\{")
 _SPACE = re.compile(r"[ \t\r\n]*")
 # An error this near the end of the data may only be a token that is cut short.
 _LONGEST_TOKEN = 16
@@ -24,12 +36,12 @@ def json_layout(head: bytes, format: Json[Any]) -> Layout:
         return _Values(array_start=None)
     opening = _ARRAY_START.match(head)
     if opening is None:
-        return Lines()
+        return _JsonLines()
     line, *others = head.strip().splitlines()
     if not decodes(Json(), line):
         return _Values(opening.end())
     if others or (format.type is not Any and decodes(format, line)):
-        return Lines()
+        return _JsonLines()
     if format.type is Any and not _OBJECTS_OR_EMPTY.match(line):
         raise Unreadable(
             opening.end(),
@@ -37,6 +49,43 @@ def json_layout(head: bytes, format: Json[Any]) -> Layout:
             "as in Json(list) or Json(int)",
         )
     return _Values(opening.end())
+
+
+class _JsonLines(Lines):
+    """A record a line, or objects end to end as Firehose writes them, in a line of any length."""
+
+    record_ends = (*LINE_ENDS, b"{")
+
+    def cut(self, data: bytes, *, first: bool, last: bool) -> Cut:
+        if not _JOINED.search(data):
+            return super().cut(data, first=first, last=last)
+        whole_bytes = len(whole_lines(data, last=last))
+        spans: list[Span] = []
+        start = end = 0
+        for line in data.splitlines(keepends=True):
+            for next_object in _joints(line):
+                spans.append((end, start + next_object))
+                end = start + next_object
+            start += len(line)
+            if start <= whole_bytes:
+                spans.append((end, start))
+                end = start
+        found = {span: data[slice(*span)].removeprefix(BOM_UTF8).rstrip(b"\r\n") for span in spans}
+        spans = [span for span in spans if found[span].strip()]
+        return Cut([found[span] for span in spans], end, lambda: spans)
+
+
+def _joints(line: bytes) -> Iterator[int]:
+    """Where each object starts that follows a whole one. What is broken stays one bad record."""
+    if not _JOINED.search(line):
+        return
+    text = line.decode("latin-1")
+    at = _skip_space(text, len(BOM_UTF8) if line.startswith(BOM_UTF8) else 0)
+    with suppress(json.JSONDecodeError, RecursionError):
+        while text.startswith("{", at):
+            at = _skip_space(text, _skim(text, at)[1])
+            if text.startswith("{", at):
+                yield at
 
 
 class _Values(Layout):
