@@ -1,13 +1,13 @@
 """CSV as a format."""
 
 from functools import lru_cache
-from typing import Any, Generic, Literal, overload
+from typing import Any, Generic, Literal, get_origin, overload
 
 import msgspec
 from msgspec import inspect
 from typing_extensions import TypeForm, TypeVar
 
-from streamlet import InvalidJob
+from streamlet import InvalidJob, WindowResult
 from streamlet_files._csv.cells import text_of
 from streamlet_files._csv.columns import Columns, Fields
 from streamlet_files._csv.dialect import join
@@ -75,6 +75,11 @@ class Csv(Generic[T]):
         if self._fields is None:
             raise TypeError("Csv needs a type to know its columns: use Csv(YourType)")
         record = msgspec.convert(value, self._type, from_attributes=True)
+        if isinstance(record, WindowResult) and record.early:
+            raise InvalidJob(
+                "Csv(WindowResult) has no column to tell an early result from a final one: "
+                "map each to a type of your own that has one, or filter the early ones out"
+            )
         if isinstance(record, dict):
             cells = [record.get(field.name) for field in self._fields]
         else:
@@ -101,4 +106,6 @@ def _fields_of(type: Any) -> Fields:
             f"Csv cannot read {type!r}: use a msgspec.Struct, a dataclass or a TypedDict, "
             "with a field for each column"
         )
+    if (get_origin(type) or type) is WindowResult:  # Its files keep their four columns.
+        return [field for field in kind.fields if field.name != "early"]
     return kind.fields
