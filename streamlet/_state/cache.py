@@ -248,7 +248,8 @@ class Cache:
                 buffer.restore(key, *saved)
         if row.spelling:
             self.spellings[key] = decode_untyped(row.spelling)
-        seen_at = ttl_from if row.last_seen is None else row.last_seen
+        # A ttl that is new counts from now, for a key that has a value to lose.
+        seen_at = ttl_from if row.last_seen is None and row.value else row.last_seen
         if (ttl := self._layout.step.ttl_micros) and seen_at is not None:
             self.last_seen[key] = seen_at, (place := timer_of(seen_at + ttl, EVENT))
             self.expiries.add(place, key)
