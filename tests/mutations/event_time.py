@@ -37,7 +37,7 @@ MUTATIONS = [
         "streamlet/_operators/map_batch.py",
         "lambda item: item.batch.chunk",
         "lambda item: None",
-        _TIME + "test_watermarks_stay_per_split_through_stateless_steps_and_restarts",
+        _TIME + "test_a_checkpoint_has_the_time_of_records_that_were_still_in_a_call",
     ),
     Mutation(
         "saved-watermarks",

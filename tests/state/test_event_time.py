@@ -68,10 +68,11 @@ def test_time_moves_as_it_does_on_the_source(restart_after):
 
 def test_a_checkpoint_has_the_time_of_records_that_were_still_in_a_call():
     job = Job("j")
-    times = job.source(Log("in").append([10, 70]), id="in")
+    times = job.source(Log("in").append([10, 70], "a").append([30], "b"), id="in")
     unchanged(times, max_wait=60).event_time(int).discard()
     job.run()
-    assert newest_checkpoint(DIRECTORY)["steps"]["in"]["splits"]["a"]["watermark"] == 70 * 10**6
+    splits = newest_checkpoint(DIRECTORY)["steps"]["in"]["splits"]
+    assert {id: split["watermark"] / 10**6 for id, split in splits.items()} == {"a": 70, "b": 30}
 
 
 def start(streamlet, steps, *flags):
