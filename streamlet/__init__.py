@@ -16,6 +16,7 @@ from streamlet._api.failures import (
     Retry,
 )
 from streamlet._api.formats import Bytes, Format, Gzip, Json, Text
+from streamlet._api.handles import Resource, Table
 from streamlet._api.job import Job
 from streamlet._api.json_lines import JsonLines
 from streamlet._api.keyed import KeyedStream
@@ -52,11 +53,13 @@ __all__ = [
     "Origin",
     "Record",
     "Rejected",
+    "Resource",
     "Retry",
     "Session",
     "Sliding",
     "Stream",
     "StreamWithLate",
+    "Table",
     "Text",
     "TransientError",
     "Tumbling",

@@ -1,18 +1,22 @@
 """A job: where streams start, and how it is run."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from os import PathLike, fspath
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
 from streamlet._api.formats import check_format
+from streamlet._api.handles import Resource
 from streamlet._api.options import Options, size_bytes
 from streamlet._api.sources import Source, WithRecords
 from streamlet._api.steps import (
     IDLE_AFTER_S,
     Edge,
     Graph,
+    ResourceStep,
     SourceStep,
     check_function,
     check_name,
@@ -74,6 +78,42 @@ class Job:
         )
         step.set_timing(max_delay, idle_after, follow_clock)
         return Stream(self._graph, Edge(self._graph.add(step)))
+
+    @overload
+    def resource(
+        self,
+        open: Callable[[], AbstractContextManager[T]],
+        *,
+        refresh: Duration | None = None,
+    ) -> Resource[T]: ...
+
+    @overload
+    def resource(
+        self, open: Callable[[], T], *, refresh: Duration | None = None
+    ) -> Resource[T]: ...
+
+    def resource(
+        self, open: Callable[[], Any], *, refresh: Duration | None = None
+    ) -> Resource[Any]:
+        """Have each worker call `open` before it reads, for a value or a context manager.
+
+        With `refresh`, a new one is opened that often, on another thread, and replaces the old.
+        """
+        if isinstance(open, AbstractContextManager) or inspect.isgeneratorfunction(open):
+            raise InvalidJob(
+                f"resource ({user_line()}) needs a function that returns a value or a context "
+                "manager: pass it uncalled, and if it yields, add @contextlib.contextmanager"
+            )
+        check_function(open, "resource")
+        refresh_s = None if refresh is None else seconds(refresh, "refresh", allow_zero=False)
+        name = self._graph.name_for("resource", open)
+        resource: Resource[Any] = Resource(f'"{name}"')
+        self._graph.add(
+            ResourceStep(
+                kind="resource", name=name, handle=resource, function=open, refresh_s=refresh_s
+            )
+        )
+        return resource
 
     def run(
         self,

@@ -13,6 +13,7 @@ import msgspec
 
 from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
+from streamlet._api.handles import Handle
 from streamlet._api.sinks import Sink
 from streamlet._api.sources import Source
 from streamlet._api.times import Duration, duration_micros, seconds
@@ -24,7 +25,7 @@ IDLE_AFTER_S = 60
 
 
 MAIN, LATE = "main", "late"
-"""Output ports. Every step but a sink has `MAIN`."""
+"""Output ports. Every step that emits records has `MAIN`."""
 STATE, IN_ORDER, LEFT, RIGHT = "state", "in_order", "left", "right"
 """The parts of what a keyed step stores: its values, and the records that wait in it."""
 JOIN_SIDES = {"inner": (), "left": (0,), "right": (1,), "outer": (0, 1)}
@@ -186,6 +187,21 @@ class JoinLatestStep(KeyedStep):
 
     def needs_event_time(self) -> str | None:
         return "join_latest"
+
+
+@dataclass(eq=False, kw_only=True)
+class TableStep(KeyedStep):
+    """It stores each key's newest record. The `copy` step after it serves the `handle`."""
+
+    handle: Handle
+    delete: Function | None
+
+
+@dataclass(eq=False, kw_only=True)
+class ResourceStep(Step):
+    handle: Handle
+    function: Function
+    refresh_s: float | None
 
 
 @dataclass(eq=False, kw_only=True)

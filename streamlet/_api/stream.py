@@ -3,9 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from typing_extensions import TypeForm
+
 from streamlet._api.console import Console
 from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
+from streamlet._api.handles import Table
 from streamlet._api.sinks import Sink
 from streamlet._api.steps import (
     IDLE_AFTER_S,
@@ -18,6 +21,7 @@ from streamlet._api.steps import (
     Routing,
     SinkStep,
     Step,
+    TableStep,
     check_count,
     check_function,
     check_name,
@@ -141,6 +145,39 @@ class Stream(Generic[T]):
 
         step = self._apply("key_by", fn, on_failure)._edge.step
         return KeyedStream(Stream(self._graph, Edge(step, routing=Routing.BY_KEY)))
+
+    def table(
+        self,
+        *,
+        key: Callable[[T], K],
+        type: TypeForm[T],
+        id: str,
+        delete: Callable[[T], object] | None = None,
+        migrate: Callable[[Any], Any] | None = None,
+        on_failure: FailureHandler[T] | None = None,
+    ) -> Table[K, T]:
+        """Keep each key's newest record on every worker, for any of the job's functions to read.
+
+        A record for which `delete` is true removes its key. While the table is new, sources that
+        do not feed it wait until it has caught up.
+        """
+        check_function(key, "table's key", "value")
+        check_function(delete, "delete", "value", optional=True)
+        check_function(migrate, "migrate", "old", optional=True)
+        table: Table[K, T] = Table(f'table "{check_name(id, "an id")}"')
+        changes = self.key_by(key, on_failure=on_failure)._stream._then(
+            TableStep,
+            "table",
+            on_failure,
+            id,
+            state_type=type,
+            migrate=migrate,
+            handle=table,
+            delete=delete,
+        )
+        to_all = changes._edge._replace(routing=Routing.TO_ALL)
+        self._then(Step, "copy", None, f"copy:{id}", inputs=(to_all,))
+        return table
 
     def sink(self, sink: Sink[T], *, id: str, on_failure: FailureHandler[T] | None = None) -> None:
         """Write the records out. No checkpoint passes one that is not settled."""

@@ -1,6 +1,6 @@
 """Puts the workers' acknowledgements together into the next manifest. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -28,8 +28,9 @@ def assemble(
     times: Mapping[str, int],
     transactional: Iterable[str],
     merger: Merger,
+    loaded: Collection[str],
 ) -> Manifest:
-    """`times` has each source's watermark as it was at the barrier."""
+    """At the barrier, the sources had these `times`, and the `loaded` tables had caught up."""
     steps: dict[str, StepState] = {}
     for source in sources:
         name = source.step.name
@@ -43,6 +44,7 @@ def assemble(
                 watermark=max(share.watermark for share in shares),
                 lateness=min(share.lateness for share in shares),
                 fired_early=any(share.fired_early for share in shares),
+                is_loading=state.is_loading and name not in loaded,
             )
     sinks = {
         name: SinkState(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamlet._api.errors import JobFailed, printable, report
-from streamlet._api.steps import IN_ORDER, STATE, KeyedStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import IN_ORDER, STATE, KeyedStep, SinkStep, SourceStep, Step, TableStep
 from streamlet._api.stores import Store
 from streamlet._plan.plan import Plan
 from streamlet._plan.state_types import MAP, map_key_schema, part_of, removed_fields
@@ -92,7 +92,10 @@ def review(
 
 def starting_states(plan: Plan, kept: dict[str, StepState]) -> dict[str, StepState]:
     """With an empty state for each keyed step and transactional sink that has none."""
-    fresh: dict[str, StepState] = {s.name: KeyedState(s.shape) for s in plan.of(KeyedStep)}
+    fresh: dict[str, StepState] = {
+        step.name: KeyedState(step.shape, is_loading=isinstance(step, TableStep))
+        for step in plan.of(KeyedStep)
+    }
     fresh |= {step.name: SinkState() for step in plan.of(SinkStep) if step.sink.transactional}
     return kept | fresh | kept
 

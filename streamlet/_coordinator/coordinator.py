@@ -16,6 +16,7 @@ from streamlet._coordinator.publisher import Publisher
 from streamlet._coordinator.sink_commits import SinkCommits
 from streamlet._coordinator.status.monitor import Monitor
 from streamlet._coordinator.submission import Submission
+from streamlet._coordinator.tables import NewTables
 from streamlet._dataflow import messages
 from streamlet._dataflow.elements import Barrier
 from streamlet._dataflow.mailbox import Mailbox
@@ -61,6 +62,7 @@ class Coordinator:
         self._committed: set[int] = set()
         self._sink_commits = monitor.commits = SinkCommits(submit)
         self._merger = Merger(submit, publisher.owner.token)
+        self._tables = NewTables(plan, self._sources, self._newest)
         self._requested_after = -1
         self._barrier = -1
         self.event_time = EventTime(submit, self._sources.values(), self.mailbox)
@@ -161,7 +163,7 @@ class Coordinator:
             yield from until(lambda: submit.stop or not self._merger.is_far_behind(self._newest))
             finished = self._is_finished()
             last = finished or submit.stop
-            if last:
+            if last or self._tables.caught_up():
                 self.event_time.move()
             savepoint = None in submit.savepoints.values()
             barrier = Barrier(self._newest.number + 1, last, finished or submit.drain, savepoint)
@@ -196,6 +198,7 @@ class Coordinator:
             or self._requested_after >= self._newest.number
             or any(source.unsaved_ends for source in self._sources.values())
             or self._is_finished()
+            or bool(self._tables.caught_up())
         )
 
     def _checkpoint(self, barrier: Barrier) -> Task[None]:
@@ -204,12 +207,19 @@ class Coordinator:
         savepoints = [name for name, file in self._submit.savepoints.items() if file is None]
         self._barrier, self._acks, self._committed = barrier.number, {}, set()
         times = {name: source.watermark.time for name, source in self._sources.items()}
+        loaded = self._tables.caught_up()
         self._broadcast(barrier)
         yield from until(lambda: len(self._acks) == len(self._workers))
 
         acks = [self._acks[worker] for worker in self._workers]
         manifest = assemble(
-            self._newest, acks, self._sources.values(), times, self._transactional, self._merger
+            self._newest,
+            acks,
+            self._sources.values(),
+            times,
+            self._transactional,
+            self._merger,
+            loaded,
         )
         manifest = yield from self._publisher.publish(manifest)
 
@@ -217,6 +227,7 @@ class Coordinator:
         for name, source in self._sources.items():
             source.checkpointed(moved_splits(acks, name))
         if not barrier.last:
+            self._tables.checkpointed(manifest)
             self._start_splits()
             self._merger.plan(manifest)
         pause_s = max(sum(snapshot.pause_s for snapshot in ack.steps.values()) for ack in acks)

@@ -35,6 +35,8 @@ class Splits:
         """Splits that have ended since the last checkpoint."""
         self.unlisted_ends: set[str] = set()
         """Splits whose children may not be known yet."""
+        self.waits_for: list[str] = []
+        """New tables. Until they have caught up, no split starts and time stands still."""
         self.checkpoints = 0
         self._progress: dict[str, SplitProgress] = {}
 
@@ -46,11 +48,17 @@ class Splits:
     def is_finished(self) -> bool:
         # An end that is not yet checkpointed matters only if a child waits for it.
         waits = self.unsaved_ends and self.lineage.waiting()
-        return self.finite and not self.workers and not waits
+        return self.finite and not self.workers and not waits and not self.waits_for
+
+    def has_caught_up(self) -> bool:
+        if self.finite:
+            return self.is_finished()
+        started = not (self.lineage.waiting() or self.unlisted_ends)
+        return started and all(self._progress[split].has_caught_up for split in self.workers)
 
     def start(self, load: list[int]) -> Iterator[tuple[int, ReadSplit]]:
         """Give each split that may start to the worker with the fewest."""
-        for split in self.lineage.start():
+        for split in () if self.waits_for else self.lineage.start():
             state = self.lineage.splits[split]
             if parents := [p for p in map(self.lineage.splits.get, state.parents) if p]:
                 inherited = min(parent.watermark for parent in parents)
@@ -91,6 +99,8 @@ class Splits:
         When none does, time rests at the newest watermark seen, so that it does not matter in
         which order the splits fell idle; or follows the clock, if the user asked for that.
         """
+        if self.waits_for:
+            return
         splits, step = self.lineage.splits, self.step
         marks = {split: state.watermark for split, state in splits.items()}
         marks.update((split, progress.watermark) for split, progress in self._progress.items())

@@ -91,6 +91,8 @@ class SplitProgress:
     done: bool = False
     """This run reads no more of it: it has ended, or has reached its `stop`."""
     ended: bool = False
+    has_caught_up: bool = False
+    """At some time in this run."""
 
 
 class SplitsMoved(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Final
 
@@ -40,6 +40,8 @@ class Environment:
     calls: StoreCalls
     memory: StateMemory
     sink_context: Callable[[str, Threads], SinkContext]
+    shared: dict[int, Any] = field(default_factory=dict)
+    """The value of each table and resource that is open, by the `id()` of its handle."""
 
     def file_name(self, checkpoint: int, step: str, index: int = 0) -> str:
         """The name of one of the files that a step writes for a checkpoint on this worker."""

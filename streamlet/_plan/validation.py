@@ -4,15 +4,18 @@ import msgspec
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
-from streamlet._api.steps import MAIN, FoldStep, KeyedStep, SinkStep, SourceStep, Step
+from streamlet._api.steps import MAIN, FoldStep, KeyedStep, SourceStep, Step, TableStep
 from streamlet._api.windows import Session
 from streamlet._plan.plan import Plan
-from streamlet._plan.state_types import check_initial, schema_of
+from streamlet._plan.state_types import check_initial, map_types, schema_of
+from streamlet._plan.tables import check_no_table_feeds_itself
+
+_EMIT_NOTHING = ("sink", "print", "discard", "copy", "resource")
 
 
 def plan_of(job: Job) -> Plan:
     plan = Plan(job)
-    if not plan.steps:
+    if not plan.of(SourceStep):
         raise InvalidJob(f'job "{plan.name}" has no source: add one with job.source(...)')
     read = {edge.step for step in plan.steps for edge in step.inputs if edge.output == MAIN}
     named: dict[str, Step] = {}
@@ -22,7 +25,7 @@ def plan_of(job: Job) -> Plan:
                 f'the id "{step.name}" is used twice, at {other.where} and {step.where}: '
                 "give each step its own"
             )
-        if not isinstance(step, SinkStep) and step not in read:
+        if step.kind not in _EMIT_NOTHING and step not in read:
             fix = ".sink(...), .print() or .discard()"
             if step.kind == "key_by":
                 fix = ".process(...), .window(...).fold(...) or .join(...)"
@@ -31,6 +34,7 @@ def plan_of(job: Job) -> Plan:
             _check_source(step)
         if isinstance(step, KeyedStep):
             _check_keyed(step, plan)
+    check_no_table_feeds_itself(plan)
     return plan
 
 
@@ -51,7 +55,10 @@ def _check_source(step: SourceStep) -> None:
 
 def _check_keyed(step: KeyedStep, plan: Plan) -> None:
     schema_of(step)
-    check_initial(step)
+    if not isinstance(step, TableStep):
+        check_initial(step)
+    elif map_types(step):
+        raise InvalidJob(f'table "{step.name}" ({step.where}) needs the type of its records')
     if isinstance(step, FoldStep) and isinstance(step.window, Session) and step.merge is None:
         raise InvalidJob(
             f'"{step.name}" ({step.where}) folds sessions, which a record can join: '

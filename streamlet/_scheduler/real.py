@@ -9,6 +9,7 @@ from contextlib import suppress
 from random import Random
 from typing import Any, TypeVar
 
+from streamlet._api.handles import in_running_step
 from streamlet._scheduler.tasks import Task
 
 R = TypeVar("R")
@@ -79,7 +80,7 @@ class _Pool:
             inbox = queue.SimpleQueue()
             in_background(self._serve, inbox)
         future: Future[R] = Future()
-        inbox.put((function, future))
+        inbox.put((in_running_step(function), future))
         return future
 
     def close(self) -> None:

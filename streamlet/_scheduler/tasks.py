@@ -24,7 +24,7 @@ class Threads(Protocol):
     def call(self, function: Callable[[], R], /) -> Future[R]:
         """Run a blocking function elsewhere, and wake the host when it has returned.
 
-        Calls that never overlap all run on one thread.
+        Calls that never overlap all run on one thread. Each sees its step's tables and resources.
         """
 
 

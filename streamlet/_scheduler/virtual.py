@@ -9,6 +9,7 @@ from itertools import count
 from random import Random
 from typing import Literal, Self, TypeVar
 
+from streamlet._api.handles import in_running_step
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, never
 
 R = TypeVar("R")
@@ -96,6 +97,7 @@ class VirtualHost:
     def call(self, function: Callable[[], R], /) -> Future[R]:
         future: Future[R] = _VirtualFuture(self.clock)
         future.add_done_callback(lambda _: self.wake())
+        function = in_running_step(function)
 
         def call() -> None:
             try:

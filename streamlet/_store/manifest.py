@@ -71,6 +71,8 @@ class KeyedState(Struct, frozen=True, tag="keyed", omit_defaults=True):
     lateness: int = 0
     """How far behind the watermark its windows have closed."""
     fired_early: bool = False
+    is_loading: bool = False
+    """It is a new table, which has yet to catch up with its sources."""
     groups: dict[int, Blob] = {}
     """Format 1 had these and their `schema` in place of layers. The next checkpoint drops them."""
     schema: dict[str, str] = {}

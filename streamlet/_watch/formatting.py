@@ -28,7 +28,7 @@ class Totals(NamedTuple):
 def totals_of(status: Status) -> Totals:
     steps = status.steps
     read = {name for step in steps for name in step.inputs}
-    sources = [step for step in steps if not step.inputs]
+    sources = [step for step in steps if step.kind == "source"]
     sinks = [step for step in steps if step.name not in read]
     shares = [source.progress for source in status.sources if source.progress is not None]
     is_finite = bool(shares) and len(shares) == len(status.sources)

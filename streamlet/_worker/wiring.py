@@ -15,10 +15,12 @@ from streamlet._operators.joins.latest import JoinLatest
 from streamlet._operators.map_batch import MapBatch
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.process import Process
+from streamlet._operators.resource import ResourceOperator
 from streamlet._operators.sink import SinkOperator
 from streamlet._operators.source.event_time import EventTimeOperator
 from streamlet._operators.source.operator import SourceOperator
 from streamlet._operators.stateless import Filter, FlatMap, KeyBy, Map
+from streamlet._operators.table import TableCopy, TableOwner
 from streamlet._operators.windows.fixed import FixedWindows
 from streamlet._operators.windows.sessions import SessionWindows
 from streamlet._plan.plan import Plan
@@ -46,6 +48,9 @@ OPERATORS: dict[str, Callable[[Any, Environment], Operator]] = {
     "top": _fold,
     "join": Join,
     "join_latest": JoinLatest,
+    "table": TableOwner,
+    "copy": TableCopy,
+    "resource": ResourceOperator,
     **dict.fromkeys(("sink", "print", "discard"), SinkOperator),
 }
 """What runs each `kind` of step."""
@@ -57,8 +62,9 @@ class Wiring:
     def __init__(self, plan: Plan, env: Environment, mailbox: Mailbox) -> None:
         self.operators = {step.name: OPERATORS[step.kind](step, env) for step in plan.steps}
         self.sources = {n: op for n, op in self.operators.items() if isinstance(op, SourceOperator)}
-        self.controls = {name: Channel(mailbox.wake) for name in self.sources}
-        """Where each source takes the coordinator's barriers and watermarks."""
+        self.controls = {step.name: Channel(mailbox.wake) for step in plan.steps if not step.inputs}
+        """Where each source and resource takes the coordinator's barriers and watermarks."""
+        self.resources = [op for op in self.operators.values() if isinstance(op, ResourceOperator)]
         self.exchanges: dict[EdgeId, Exchange] = {}
         for step in plan.steps:
             channels = self._connect(step, plan, env.options.parallelism, mailbox)

@@ -5,6 +5,7 @@ from functools import partial
 
 from streamlet._api.errors import JobFailed, as_job_failure
 from streamlet._api.failures import FailurePolicy
+from streamlet._api.handles import in_scope, running_step
 from streamlet._api.options import BAD_RECORD_DECISIONS
 from streamlet._api.stores import Store
 from streamlet._dataflow import messages
@@ -19,7 +20,9 @@ from streamlet._dataflow.messages import (
 )
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.sink import SinkOperator, sink_context
+from streamlet._operators.table import TableCopy
 from streamlet._plan.plan import Plan
+from streamlet._plan.tables import scopes_of
 from streamlet._scheduler.tasks import WHEN_WOKEN, Abandoned, Host, Task, gather, race, sleep, until
 from streamlet._state.memory import StateMemory
 from streamlet._store.retrying import StoreCalls
@@ -55,6 +58,7 @@ class Worker:
         memory = StateMemory(options.state_memory_bytes, options.state_dir, len(assignment.keyed))
         env = Environment(plan, host, options, assignment, handler, self._store, memory, context)
         self._wiring = Wiring(plan, env, self.mailbox)
+        self._scopes = scopes_of(plan, env.shared)
         self.operators = self._wiring.operators
         self._operators = list(self._wiring.operators.values())
         self._checkpoint = self._new_checkpoint(assignment.checkpoint)
@@ -63,13 +67,21 @@ class Worker:
     def run(self) -> Task[None]:
         """Ends at `Shutdown` or at the first failure, after which nothing is acknowledged."""
         try:
+            yield from self._run_steps()
+        finally:  # Also when a function that hangs is abandoned.
+            for resource in reversed(self._wiring.resources):
+                with in_scope(self._scopes[resource.name]):
+                    resource.release()
+
+    def _run_steps(self) -> Task[None]:
+        try:
             yield from race(self._receive(), self._work(), self._report())
         except Exception as error:
             failure = as_job_failure(error, f"worker {self._assignment.worker} failed")
             with suppress(Exception):
                 self._send_report()
             self._tell(messages.Failed(str(failure), type(failure), getattr(failure, "step", "")))
-        closing = gather(*(_quietly(operator.close()) for operator in self._operators))
+        closing = gather(*(_quietly(self._as_step(op, op.close())) for op in self._operators))
         yield from race(closing, sleep(self._host, CLOSE_TIMEOUT_S))
 
     def _new_checkpoint(self, number: int) -> WorkerCheckpoint:
@@ -110,19 +122,28 @@ class Worker:
                 "a worker built different steps from the job file than the coordinator did: "
                 "build the same job at every import, and submit it again after an edit"
             )
-        yield from gather(*(self._as_step(op, op.open()) for op in self._operators))
+        yield from self._open()
         self._tell(messages.Ready())
         # In the plan's order, so that one turn takes a batch from its source to its sinks.
         steps = [self._as_step(op, task) for op in self._operators for task in op.tasks()]
         own = (self._tell_moves(), self._ask_for_checkpoints(), self._run_checkpoints())
         yield from gather(*steps, *own)
 
+    def _open(self) -> Task[None]:
+        """Resources come first and tables next, since any other step may read them as it opens."""
+        resources = self._wiring.resources
+        tables = [op for op in self._operators if isinstance(op, TableCopy)]
+        others = [op for op in self._operators if op not in (*resources, *tables)]
+        for operators in (resources, tables, others):
+            yield from gather(*(self._as_step(op, op.open()) for op in operators))
+
     def _as_step(self, operator: Operator, task: Task[None]) -> Task[None]:
-        """Charge a task's time, and its errors, to its step."""
-        now = self._host.now
+        """Run a task in its step's scope, and charge its time and its errors to that step."""
+        now, scope = self._host.now, self._scopes[operator.name]
         while True:
             began_at = now()
             self.running = (operator.name, began_at)
+            token = running_step.set(scope)
             try:
                 wake_at = next(task, None)
             except Abandoned:
@@ -132,6 +153,7 @@ class Worker:
                 raise as_job_failure(error, f'{kind} "{operator.name}" failed') from error
             finally:
                 self.running = None
+                running_step.reset(token)
             operator.counts.busy_s += now() - began_at
             if wake_at is None:
                 return

@@ -1,4 +1,4 @@
-"""Names what no single step can see: the bottleneck, and what holds event time back. No I/O.
+"""Names what no single step can see: the bottleneck, and what holds sources or time back. No I/O.
 
 Like every holdup, each sentence quotes the step at fault before any other.
 """
@@ -23,7 +23,7 @@ def bottlenecks(steps: Sequence[StepStatus], stalls: Sequence[str]) -> Iterator[
     for step in steps:
         upstream[step.name] = set(step.inputs).union(*(upstream[name] for name in step.inputs))
     blocked = {step.name for step in steps if step.blocked >= BLOCKED_SHARE}
-    sources = {step.name for step in steps if not step.inputs}
+    sources = {step.name for step in steps if step.kind == "source"}
 
     causes: dict[str, str] = {}
     explained: set[str] = set()
@@ -45,6 +45,12 @@ def bottlenecks(steps: Sequence[StepStatus], stalls: Sequence[str]) -> Iterator[
         names = ", ".join(held[:MAX_NAMED_STEPS]) + ", ..." * (len(held) > MAX_NAMED_STEPS)
         effect = f", and puts {names} under backpressure" if held else ""
         yield f'"{name}" is the bottleneck{evidence}{effect}'
+
+
+def table_holdups(sources: Sequence[Splits]) -> Iterator[str]:
+    for table in dict.fromkeys(table for source in sources for table in source.waits_for):
+        names = ", ".join(f'"{s.step.name}"' for s in sources if table in s.waits_for)
+        yield f'table "{table}" is new, and must catch up before the job reads {names}'
 
 
 def time_holdup(

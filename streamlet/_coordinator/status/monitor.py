@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 from streamlet._coordinator.discovery import Discovery
 from streamlet._coordinator.sink_commits import SinkCommits
 from streamlet._coordinator.splits import Splits
-from streamlet._coordinator.status.diagnosis import bottlenecks, time_holdup
+from streamlet._coordinator.status.diagnosis import bottlenecks, table_holdups, time_holdup
 from streamlet._coordinator.status.meter import Meter
 from streamlet._coordinator.status.split_summary import most_urgent, summarize
 from streamlet._coordinator.submission import Submission
@@ -135,6 +135,7 @@ class Monitor:
                     meter.add_rates(step, self._host.now())
             slow = list(bottlenecks(status.steps, status.holdups))
             times = [self._time_holdup(s.splits, splits, bool(slow)) for s in self._sources]
+            status.holdups += table_holdups([source.splits for source in self._sources])
             # A worker that is stuck cannot say where its splits stand.
             status.holdups += [*slow, *filter(None, () if self._stuck else times)]
         return status

@@ -52,7 +52,9 @@ class OpenSplit(SplitProgress):
 
     def progress(self) -> SplitProgress:
         """A copy for the coordinator."""
-        return SplitProgress(self.watermark, self.idle, self.reading, self.done, self.ended)
+        return SplitProgress(
+            self.watermark, self.idle, self.reading, self.done, self.ended, self.has_caught_up
+        )
 
 
 @dataclass(eq=False)

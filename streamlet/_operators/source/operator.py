@@ -170,6 +170,8 @@ class SourceOperator(StampingOperator):
         split.position = chunk.position
         split.ended, split.done = chunk.ended, chunk.ended or chunk.stopped
         split.caught_up, split.reading = chunk.caught_up, not (chunk.caught_up or split.done)
+        if chunk.caught_up and not split.has_caught_up:
+            split.has_caught_up, self.moved[split.id] = True, split
         split.lag_s, split.share_read = chunk.lag_s, chunk.progress
         is_empty = chunk.caught_up and split.queued == 1 and not split.error
         split.idle = is_empty and self._has_been_quiet(split, queued.fetched_at)
