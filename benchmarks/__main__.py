@@ -10,7 +10,7 @@ import click
 
 from benchmarks import report, timing
 from benchmarks.lab import Lab
-from benchmarks.workloads import LATENCY, START_UP, THROUGHPUT
+from benchmarks.workloads import LATENCY, LONGER, RATIOS, START_UP, THROUGHPUT
 from tests.servers.common import CACHE
 
 WORKLOADS = [*THROUGHPUT, "busy", "latency", "start-up"]
@@ -59,9 +59,21 @@ def main(workloads, records, runs, only, chart):
             else:
                 throughput[workload] = interleaved(THROUGHPUT[workload], lab.measure)
                 print(report.throughput_table(workload, throughput[workload]), flush=True)
+    print(report.ratio_table(throughput, RATIOS))
+    print(report.cost_table(_by_job(throughput)))
     if throughput.keys() & report.TITLES.keys():
         chart.write_text(report.chart(throughput))
         print(f"The chart is in {chart}")
 
 
-main()
+def _by_job(throughput):
+    """Each row's runs, with those of the workloads that differ from its own only in length."""
+    runs = defaultdict(list)
+    for workload, results in throughput.items():
+        for label, measured in results.items():
+            runs[f"{LONGER.get(workload, workload)}: {label}"] += measured
+    return runs
+
+
+if __name__ == "__main__":  # The lab's helper processes import this module too.
+    main()

@@ -6,14 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
-from confluent_kafka import Producer
 
-from benchmarks import clicks
+from benchmarks import clicks, topics
 from benchmarks.environments import python_for
 from benchmarks.kinesis.measured import environment
 from streamlet_kinesis._sandbox import KinesisServer
@@ -21,6 +23,8 @@ from tests.servers.kafka import KafkaBroker
 
 OUTPUT_PARTITIONS = 8
 RUN_TIMEOUT_S = 1800
+BROKER_SETTINGS = {"log.segment.delete.delay.ms": 0}
+"""A checked output leaves the disk at once."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Entry:
     checkpoint_interval: str = "10s"
     flags: tuple[str, ...] = ()
     """More of `streamlet submit`'s."""
+
+    @property
+    def job(self):
+        """The option that decides what the output is, if any does."""
+        return next((o for o in self.options if o in (*clicks.EVERY_S, "no-window")), None)
 
     @property
     def finishes(self):
@@ -90,31 +99,31 @@ class Lab:
     def __init__(self, stack, records):
         self.records = records
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        self.kafka = stack.enter_context(KafkaBroker(folder))
+        self.kafka = stack.enter_context(KafkaBroker(folder, settings=BROKER_SETTINGS))
         self.kinesis = stack.enter_context(KinesisServer(max_stored_bytes=8 * 2**30))
+        self._pool = stack.enter_context(ProcessPoolExecutor(mp_context=get_context("spawn")))
         self.input = cache(self._load)
-        self.expected = cache(clicks.Expected)
+        self.expected = cache(self._expect)
 
     def _load(self, system, count):
         name = f"clicks-{count}"
         if system == "kinesis":
             self.kinesis.create_stream(name, shards=clicks.SHARDS)
-            for shard, records in zip(
-                self.kinesis.open_shards(name), clicks.shards(count), strict=True
-            ):
-                self.kinesis.put(
-                    name, [data for _, data in records], shard=shard, key="user-000000"
-                )
-            return name
-        self.kafka.create_topic(name, partitions=clicks.SHARDS)
-        producer = Producer({**self.kafka.client_config(), "enable.idempotence": True})
-        for partition, records in enumerate(clicks.shards(count)):
-            for key, data in records:
-                producer.produce(name, data, key, partition)
-                if len(producer) > 90_000:
-                    producer.flush()
-        producer.flush()
+            for number, shard in enumerate(self.kinesis.open_shards(name)):
+                payloads = [payload for _, payload in clicks.records(count, number)]
+                self.kinesis.put(name, payloads, shard=shard, key="user-000000")
+        else:
+            self.kafka.create_topic(name, partitions=clicks.SHARDS)
+            fill = partial(topics.fill, self.kafka.bootstrap_servers, name, count)
+            list(self._pool.map(fill, range(clicks.SHARDS)))
         return name
+
+    def _expect(self, job, count):
+        return sum(self._pool.map(partial(clicks.due, job, count), range(clicks.SHARDS)), Counter())
+
+    def _found(self, job, topic):
+        digest = partial(topics.digest, self.kafka.bootstrap_servers, topic, job)
+        return sum(self._pool.map(digest, range(OUTPUT_PARTITIONS)), Counter())
 
     def written(self, topic):
         return sum(self.kafka.end_offsets(topic))
@@ -153,17 +162,16 @@ class Lab:
     def measure(self, entry):
         count = round(self.records * entry.share)
         source = self.input(entry.system, count)
-        expected = self.expected(count, windowed="window" in entry.options)
+        expected = self.expected(entry.job, count)
         with self.running(entry, source) as (running, topic):
             if entry.finishes:
                 running.watch(running.has_exited)
                 if running.has_exited().si_status:
                     sys.exit(f"{entry} failed:\n{running.log.read_text()[-3000:]}")
             else:
-                running.watch(lambda: self.written(topic) >= expected.size, every_s=0.25)
+                running.watch(lambda: self.written(topic) >= expected["records"], every_s=0.25)
             result = Result(count, running.cpu_s(), running.age_s(), running.peak_mib)
-            try:
-                expected.check(self.kafka.read(topic))
-            except AssertionError as error:
-                sys.exit(f"{entry}: {error}\n{running.log.read_text()[-3000:]}")
+            if (found := self._found(entry.job, topic)) != expected:
+                log = running.log.read_text()[-3000:]
+                sys.exit(f"{entry} wrote {dict(found)}, where {dict(expected)} is due\n{log}")
         return result

@@ -37,6 +37,35 @@ def throughput_table(workload, results):
     )
 
 
+def ratio_table(results, pairs):
+    """Each run is compared with the other row's run of the same round."""
+    rows = []
+    for workload, runs in results.items():
+        for label, base in pairs:
+            if label in runs and base in runs:
+                rounds = list(zip(runs[label], runs[base], strict=True))
+                cpu = spread([ours.cpu_s / theirs.cpu_s for ours, theirs in rounds], 2)
+                memory = spread([ours.peak_mib / theirs.peak_mib for ours, theirs in rounds], 2)
+                rows.append([workload, label, base, cpu, memory])
+    return table(["Ratios", "of", "to", "CPU", "peak memory"], rows) if rows else ""
+
+
+def cost_table(runs_by_job):
+    """A line through the median CPU of each job's shortest and longest input."""
+    rows = []
+    for job, runs in runs_by_job.items():
+        short, long = (pick(run.records for run in runs) for pick in (min, max))
+        if short < long:
+            short_s, long_s = (
+                median(run.cpu_s for run in runs if run.records == length)
+                for length in (short, long)
+            )
+            each_s = (long_s - short_s) / (long - short)
+            start_s = short_s - short * each_s
+            rows.append([job, f"{short:,} and {long:,}", f"{start_s:.1f}", f"{each_s * 1e6:.1f}"])
+    return table(["Costs", "records", "CPU s to start", "CPU µs a record"], rows) if rows else ""
+
+
 def chart(results):
     """Median CPU seconds, with each workload on a scale of its own."""
     shapes, y = [], 8

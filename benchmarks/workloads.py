@@ -13,7 +13,7 @@ NAMES = {
 }
 STREAMLET = Entry("streamlet")
 WINDOW = replace(STREAMLET, options=("window",))
-KEYED = replace(WINDOW, system="kafka", share=0.25)
+KEYED = replace(WINDOW, system="kafka", share=0.5)
 BUSY = replace(STREAMLET, options=("busy",), share=0.05)
 
 
@@ -25,9 +25,17 @@ THROUGHPUT = {
     "kinesis": _field(),
     "small-pages": _field(page_records=200, share=0.25),
     "kafka": _field(system="kafka", share=0.5),
+    "kafka-3m": _field("streamlet", "tuned", system="kafka", share=3),
+    "kafka-10m": _field("streamlet", system="kafka", share=10),
     "window": _field(
-        "streamlet", "bytewax", "quix", system="kafka", options=("window",), share=0.25
+        "streamlet", "bytewax", "quix", system="kafka", options=("window",), share=0.5
     ),
+    "keyed": {
+        "Streamlet, no window": replace(STREAMLET, options=("no-window",)),
+        "Streamlet, tumbling": WINDOW,
+        "Streamlet, sliding": replace(STREAMLET, options=("sliding",)),
+        "Streamlet, tumbling on two workers": replace(WINDOW, workers=2),
+    },
     "state": {
         "Streamlet, state in memory": KEYED,
         "Streamlet, in 2 MiB": replace(KEYED, flags=("--state-memory", "2MiB")),
@@ -42,10 +50,18 @@ THROUGHPUT = {
             STREAMLET, options=("exactly-once",), checkpoint_interval="4m"
         ),
         "stateless, two workers": replace(STREAMLET, workers=2),
-        "window": WINDOW,
-        "window, two workers": replace(WINDOW, workers=2),
     },
 }
+LONGER = {"kafka-3m": "kafka", "kafka-10m": "kafka"}
+"""Workloads that are another one with more records."""
+RATIOS = [
+    ("Streamlet", "tuned loop"),
+    ("Streamlet", "Flink"),
+    ("Streamlet, tumbling", "Streamlet, no window"),
+    ("Streamlet, sliding", "Streamlet, no window"),
+    ("Streamlet, tumbling on two workers", "Streamlet, tumbling"),
+]
+"""The rows that are compared, wherever a workload has both."""
 
 _LIVE = {"system": "kafka", "options": ("endless",), "checkpoint_interval": "1s"}
 LATENCY = {

@@ -2,10 +2,11 @@
 
 import sys
 from datetime import datetime
+from operator import add
 
 import msgspec
 
-from streamlet import Job, Json, Tumbling
+from streamlet import Job, Json, Sliding, Tumbling
 from streamlet_kafka import KafkaSink, KafkaSource
 from streamlet_kinesis import JobManaged, KinesisSource
 
@@ -37,12 +38,12 @@ else:
 guarantee = "exactly-once" if "exactly-once" in options else "at-least-once"
 
 job = Job("clicks")
-if "window" in options:
+if "window" in options or "sliding" in options:
     (
         job.source(source, id="clicks", event_time=lambda click: click.at)
         .key_by(lambda click: click.user)
-        .window(Tumbling(60))
-        .fold(lambda views, _: views + 1, state=int, id="views")
+        .window(Sliding(60, every=12) if "sliding" in options else Tumbling(60))
+        .fold(lambda views, _: views + 1, state=int, merge=add, id="views")
         .sink(
             KafkaSink(
                 topic,
@@ -51,6 +52,13 @@ if "window" in options:
             ),
             id="out",
         )
+    )
+elif "no-window" in options:
+    (
+        job.source(source, id="clicks", event_time=lambda click: click.at)
+        .filter(lambda click: click.id % 1000 == 1)
+        .map(lambda click: Visit(click.id, click.user, click.page, click.at))
+        .sink(KafkaSink(topic, key=lambda visit: visit.user), id="out")
     )
 else:
     clicks = job.source(source, id="clicks")
