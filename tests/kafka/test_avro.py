@@ -10,6 +10,7 @@ from decimal import Decimal
 import avro.io
 import avro.schema
 import msgspec
+import numpy
 import pytest
 
 from streamlet import InvalidJob, Job, TransientError
@@ -143,6 +144,28 @@ def test_a_refusal_blames_the_destination_for_the_whole_batch(registry, status):
             clicks.encode(ANN)
 
 
+def test_a_refusal_to_give_a_schema_blames_the_destination(registry):
+    registry.faults = [(422, b"Unprocessable")]
+    with pytest.raises(ConnectorError, match="422"):
+        Avro().decode(ANN_FRAMED)
+
+
+def test_a_record_with_no_fields_is_its_header_alone(registry):
+    class Ping(msgspec.Struct, tag="Click"):
+        pass
+
+    assert Avro(schema=record(), subject="pings-value").encode(Ping()) == ANN_FRAMED[:5]
+    assert Avro().decode(ANN_FRAMED[:5]) == Avro(schema=record()).decode(ANN_FRAMED[:5]) == {}
+    assert Avro(Ping).decode(ANN_FRAMED[:5]) == Ping()
+
+
+def test_numpy_numbers_are_written_as_plain_ones(registry):
+    clicks = Avro(schema=CLICK, subject="clicks-value")
+    assert clicks.encode({"user": numpy.str_("ann"), "views": numpy.int8(3)}) == ANN_FRAMED
+    with pytest.raises(TypeError, match="datetime64"):
+        clicks.encode({"user": "ann", "views": numpy.datetime64(3, "ns")})
+
+
 def patiently(call, argument):
     """As a job would, try again after a transient error."""
 
@@ -249,7 +272,7 @@ def test_an_id_that_stays_unknown_is_refused_from_memory_for_a_while(registry, m
 
     now_s = 3
     for _ in range(5):
-        with pytest.raises(ValueError, match=r"schema 1, which the registry at .* does not have"):
+        with pytest.raises(ValueError, match=r"schema 1, which the schema registry at .* does not"):
             clicks.decode(ANN_FRAMED)
     assert registry.requests == 2
 
@@ -324,12 +347,28 @@ def test_missing_settings_are_named_and_blame_no_record(monkeypatch):
         Avro(schema=CLICK).encode(ANN)
 
 
-def test_the_sandbox_leaves_the_real_registry_alone(registry, monkeypatch):
-    monkeypatch.setenv("STREAMLET_SANDBOX_KAFKA", "127.0.0.1:1")
+@pytest.mark.parametrize("stand_in", ["KAFKA", "KINESIS"])
+def test_the_sandbox_leaves_the_real_registry_alone(registry, monkeypatch, stand_in):
+    monkeypatch.setenv(f"STREAMLET_SANDBOX_{stand_in}", "127.0.0.1:1")
     clicks = Avro(schema=CLICK, subject="clicks-value", config={"auto.register.schemas": False})
 
     assert clicks.decode(clicks.encode(ANN)) == ANN
     assert registry.requests == 0
+
+
+@pytest.mark.parametrize("reads_first", [True, False])
+def test_nothing_from_the_sandbox_is_used_after_it(registry, monkeypatch, reads_first):
+    registry.register("other", record(user="string", visits="long"))
+    clicks = Avro(schema=CLICK, subject="clicks-value")
+    with monkeypatch.context() as trial:
+        trial.setenv("STREAMLET_SANDBOX_KAFKA", "127.0.0.1:1")
+        assert clicks.encode(ANN) == ANN_FRAMED
+        assert clicks.decode(ANN_FRAMED) == ANN
+
+    if reads_first:
+        with pytest.raises(Exception, match="views"):
+            clicks.decode(ANN_FRAMED)
+    assert clicks.encode(ANN)[:5] == b"\0\0\0\0\2"
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ MUTATIONS = [
         "avro-refusal-believed",
         "One refusal of a registry login that has worked does not stop the job",
         f"{AVRO}/registry.py",
-        "if status in _LOGIN_STATUSES and self._has_answered:",
+        "if trouble is Trouble.LOGIN and self._has_answered:",
         "if False:",
         f"{REGISTRY_TESTS}::test_a_login_that_has_worked_fails_the_job_only_once_it_stays_refused",
     ),

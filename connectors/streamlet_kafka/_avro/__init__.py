@@ -1,1 +1,1 @@
-"""Avro in Confluent Schema Registry's framing: a zero byte, the schema's id, then the record."""
+"""Avro, in Confluent Schema Registry's framing, and the parts that other framings share."""

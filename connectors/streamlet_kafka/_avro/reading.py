@@ -28,15 +28,15 @@ class Reader:
     def read(self, data: bytes, writer: Schema) -> Any:
         from fastavro import schemaless_reader
 
-        if writer.root.kind == "bytes":
-            value: Any = data  # Confluent's serializers write this one schema with no length.
-        else:
-            value = schemaless_reader(io.BytesIO(data), writer.parsed, self._parsed)
-            if writer.has_choices or self._needs_tags:
-                # A second read: asked for names while it resolves a reader's schema, fastavro
-                # fails where one schema defines a branch and the other only refers to it.
-                named = schemaless_reader(io.BytesIO(data), writer.parsed, return_named_type=True)
-                value, _ = self._marked(value, named, writer.root, self._info)
+        value = schemaless_reader(io.BytesIO(data), writer.parsed, self._parsed)
+        if writer.has_choices or self._needs_tags:
+            # A second read: asked for names while it resolves a reader's schema, fastavro
+            # fails where one schema defines a branch and the other only refers to it.
+            named = schemaless_reader(io.BytesIO(data), writer.parsed, return_named_type=True)
+            value, _ = self._marked(value, named, writer.root, self._info)
+        return self.convert(value)
+
+    def convert(self, value: Any) -> Any:
         return value if self._type is Any else msgspec.convert(value, self._type)
 
     def _marked(

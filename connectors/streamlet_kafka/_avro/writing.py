@@ -1,7 +1,8 @@
-"""Names the branch of each union in a value, since fastavro would take the first that fits."""
+"""Writes a value, naming the branch of each union, since fastavro takes the first that fits."""
 
 import dataclasses
 import enum
+import io
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -26,17 +27,24 @@ _LOSSLESS = {
 takes an int, and a `date` a datetime or a string, and each gives back something else."""
 
 
-class BranchChooser:
+class Writer:
     def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+        self.schema = schema
         self._warned: set[Node] = set()
+
+    def write(self, value: Any) -> bytes:
+        from fastavro import schemaless_writer
+
+        body = io.BytesIO()
+        schemaless_writer(body, self.schema.parsed, self.datum(value))
+        return body.getvalue()
 
     def datum(self, value: Any) -> Any:
         """What fastavro writes: built-in types, and a (name, value) pair for each union."""
-        plain = msgspec.to_builtins(value, builtin_types=_AVRO_HAS)
-        if not self._schema.has_choices:
+        plain = msgspec.to_builtins(value, builtin_types=_AVRO_HAS, enc_hook=_from_numpy)
+        if not self.schema.has_choices:
             return plain
-        return self._named(self._schema.root, plain, value, remembered_branch(value, None, None))
+        return self._named(self.schema.root, plain, value, remembered_branch(value, None, None))
 
     def _named(self, node: Node, plain: Any, original: Any, remembered: str | None) -> Any:
         """`plain` is `original` in built-in types, which have lost its classes and its branches."""
@@ -71,7 +79,7 @@ class BranchChooser:
         if plain is None:
             return None
         branch = _by_name(union, _wanted_names(plain, original, remembered))
-        if branch and not self._schema.fits(branch, plain):
+        if branch and not self.schema.fits(branch, plain):
             if not isinstance(original, enum.Enum):
                 raise ValueError(f"the value is a {branch.name}, and does not fit its schema")
             branch = None  # A symbol that the schema's enum lacks may still fit a string.
@@ -80,7 +88,7 @@ class BranchChooser:
 
     def _by_shape(self, union: Node, plain: Any, original: Any) -> Node | None:
         """None leaves it to fastavro, which then also words the error if nothing fits."""
-        fitting = [branch for branch in union.branches if self._schema.fits(branch, plain)]
+        fitting = [branch for branch in union.branches if self.schema.fits(branch, plain)]
         if not isinstance(plain, dict):
             starts = _LOSSLESS.get(type(plain), ())
             lossless = [b for b in fitting if (b.logical_type or b.kind).startswith(starts)]
@@ -99,6 +107,13 @@ class BranchChooser:
                 " and ".join(record.name for record in best),
             )
         return best[0]
+
+
+def _from_numpy(value: Any) -> Any:
+    """Not its times, some of which would become bare counts in a unit that the schema lacks."""
+    if type(value).__module__ == "numpy" and value.dtype.kind not in "mM":
+        return value.tolist()
+    raise TypeError(f"Avro cannot write a value of type {type(value).__name__}")
 
 
 def _wanted_names(plain: Any, original: Any, remembered: str | None) -> list[str]:
