@@ -1,11 +1,12 @@
-"""Pydantic's models and numpy's values.
+"""Pydantic's models, numpy's values and Protobuf's messages.
 
-Neither library is imported here. A job that holds one of their objects has imported it already.
+No library is loaded for them: a job that holds one of their objects has imported it already.
 """
 
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any, get_args
 
 import msgspec
@@ -49,6 +50,9 @@ def to_builtins(value: Any) -> Any:
     if is_model(type(value)):
         # By alias, since those are the names that a model reads.
         return value.model_dump(mode="json", by_alias=True, fallback=to_builtins)
+    protobuf = sys.modules.get("google.protobuf.message")
+    if protobuf and isinstance(value, protobuf.Message):
+        return import_module("google.protobuf.json_format").MessageToDict(value)
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(value, numpy.generic | numpy.ndarray):
         raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")

@@ -1,4 +1,4 @@
-"""As much of a schema registry as the Avro format uses, on a loopback port."""
+"""As much of a schema registry as the formats use, on a loopback port."""
 
 import base64
 import json
@@ -61,10 +61,16 @@ class Registry(ThreadingHTTPServer):
             schema_id = self.schemas.index(self.subjects[found[1]][0]) + 1
             return 200, {**self._described(schema_id), "subject": found[1], "version": 1}
         if found := re.fullmatch(r"/subjects/([^/]+)(/versions)?", path):
-            subject, schema = found[1], json.loads(body["schema"])
+            subject, schema = found[1], body["schema"]
+            schema = schema if body.get("schemaType") == "PROTOBUF" else json.loads(schema)
             if not found[2] and schema not in self.subjects.get(subject, ()):
                 return 404, {"error_code": 40403, "message": "Schema not found"}
-            return 200, {**body, "id": self.register(subject, schema), "subject": subject}
+            return 200, {
+                **body,
+                "id": self.register(subject, schema),
+                "subject": subject,
+                "version": 1,
+            }
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
 

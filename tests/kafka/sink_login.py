@@ -20,10 +20,12 @@ class Login:
 
     def __init__(self, relay):
         self.refusals = 0
+        self.requests = []
         relay.answer(SASL_HANDSHAKE, lambda request: struct.pack(">hi", 0, 0))
         relay.answer(SASL_AUTHENTICATE, self._authenticate)
 
     def _authenticate(self, request):
+        self.requests.append(request)
         if self.refusals <= 0:
             return struct.pack(">hhiq", 0, -1, 0, 0)
         self.refusals -= 1

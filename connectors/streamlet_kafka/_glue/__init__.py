@@ -1,0 +1,1 @@
+"""Avro in the framing of AWS Glue Schema Registry."""
