@@ -13,6 +13,7 @@ from streamlet_kinesis._aws.clock import readable
 from streamlet_kinesis._aws.stream import KinesisStream, Shard, Summary
 from streamlet_kinesis._source import gaps
 from streamlet_kinesis._source.positions import AtTime, Earliest, Horizon, Position
+from streamlet_kinesis._source.takeover import Takeover
 
 StartAt: TypeAlias = Literal["earliest", "latest"] | datetime
 
@@ -23,7 +24,7 @@ log = logging.getLogger("streamlet.kinesis")
 
 
 def list_splits(
-    stream: KinesisStream, listing: Listing[Position], start_at: StartAt, *, finite: bool
+    stream: KinesisStream, listing: Listing[Position], start_at: StartAt | Takeover, *, finite: bool
 ) -> list[Split[Position]]:
     # Each shard's end brings a listing, and an account may describe only 20 streams a second.
     summary = stream.summary.get(max_age_s=0 if listing.restoring else _SUMMARY_AGE_S)
@@ -33,10 +34,12 @@ def list_splits(
     shards = stream.shards.get(max_age_s=0)
 
     starts: Mapping[str, Position]
-    if listing.first:
-        starts = dict.fromkeys(shards, _first_position(stream, start_at, now))
-    else:
+    if not listing.first:
         starts = _later_positions(stream, summary, shards, listing, now)
+    elif isinstance(start_at, Takeover):
+        starts = start_at.positions(stream, summary, shards, listing, now)
+    else:
+        starts = dict.fromkeys(shards, _first_position(stream, start_at, now))
     return [
         # A closed shard is read to its end, or its children would never start.
         Split(id, starts[id], parents=shard.parents, stop=None if shard.closed else stop)

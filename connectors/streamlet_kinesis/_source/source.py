@@ -10,12 +10,14 @@ from streamlet import Format, InvalidJob, Json
 from streamlet.connector import Listing, Source, Split, SplitReader, check_format
 from streamlet_kinesis._aws.names import parse_stream
 from streamlet_kinesis._aws.stream import KinesisStream, SessionFactory, check_session
+from streamlet_kinesis._kcl import KclLeases, LeaseTable
 from streamlet_kinesis._source.consumers import JobManaged, Registration, SelfManaged
 from streamlet_kinesis._source.fan_out import FanOut
 from streamlet_kinesis._source.listing import StartAt, list_splits
 from streamlet_kinesis._source.polling import Polling
 from streamlet_kinesis._source.positions import AtTime, Position
 from streamlet_kinesis._source.reader import ShardReader
+from streamlet_kinesis._source.takeover import Takeover
 
 T = TypeVar("T", default=Any)
 
@@ -38,7 +40,7 @@ class KinesisSource(Source[T, Position]):
         stream: str,
         *,
         format: Format[T] = _JSON,
-        start_at: StartAt = "earliest",
+        start_at: StartAt | KclLeases = "earliest",
         stop_at: Literal["latest"] | None = None,
         consumer: JobManaged | SelfManaged | None = None,
         session: SessionFactory | None = None,
@@ -47,10 +49,12 @@ class KinesisSource(Source[T, Position]):
         check_format(format)
         check_session(session)
         is_instant = isinstance(start_at, datetime) and start_at.utcoffset() is not None
-        if not is_instant and start_at not in ("earliest", "latest"):
+        if not (
+            is_instant or isinstance(start_at, KclLeases) or start_at in ("earliest", "latest")
+        ):
             raise InvalidJob(
                 'start_at must be "earliest", "latest" or a datetime with a time zone, '
-                f"not {start_at!r}"
+                f"or KclLeases(table), not {start_at!r}"
             )
         if stop_at not in (None, "latest"):
             raise InvalidJob(f'stop_at must be "latest" or None, not {stop_at!r}')
@@ -62,7 +66,11 @@ class KinesisSource(Source[T, Position]):
         self.identity = self._address.name
         self.finite = stop_at is not None
         self._stream = stream
-        self._start_at = start_at
+        self._start_at = (
+            Takeover(LeaseTable(start_at, self._address.region, session))
+            if isinstance(start_at, KclLeases)
+            else start_at
+        )
         self._consumer = consumer
         self._session = session
         self._lock = threading.Lock()
@@ -71,6 +79,8 @@ class KinesisSource(Source[T, Position]):
     def splits(self, listing: Listing[Position]) -> list[Split[Position]]:
         stream, _ = self._connected()
         start_at = listing.start_at or self._start_at
+        if isinstance(start_at, Takeover) and stream.client.sandbox:
+            start_at = "earliest"  # The real table says nothing about the sandbox's stream.
         return list_splits(stream, listing, start_at, finite=self.finite or listing.finite)
 
     def open(self, split: Split[Position], position: Position) -> SplitReader[Position]:
