@@ -13,6 +13,7 @@ MODULES = [
     "streamlet.connector",
     "streamlet.testing",
     "streamlet_files",
+    "streamlet_iceberg",
     "streamlet_kafka",
     "streamlet_kinesis",
     "streamlet_s3",
