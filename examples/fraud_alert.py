@@ -25,22 +25,15 @@ class Alert(msgspec.Struct):
     charge: Payment
 
 
-def remember(payment: Payment, ctx: Context[str, list[Payment]]) -> None:
-    """Payments may come out of order, so each is judged only once its minute has passed."""
-    if payment.cents <= TINY_CENTS or payment.cents >= LARGE_CENTS:
-        ctx.state.append(payment)
-        ctx.timer(payment.at + WATCH_FOR)
-
-
-def judge(ctx: Context[str, list[Payment]]) -> Iterator[Alert]:
-    began = ctx.timestamp - WATCH_FOR
-    probes = [p for p in ctx.state if p.at == began and p.cents <= TINY_CENTS]
-    charges = [p for p in ctx.state if began <= p.at <= ctx.timestamp and p.cents >= LARGE_CENTS]
-    for probe in probes[:1]:
-        yield from (Alert(probe, charge) for charge in charges)
-    ctx.state = [payment for payment in ctx.state if payment.at > began]
-    if not ctx.state:
-        ctx.clear()
+def watch(payment: Payment, ctx: Context[str, Payment | None]) -> Iterator[Alert]:
+    """The state is the card's last tiny payment. With `in_order`, none comes out of turn."""
+    probe = ctx.state
+    if payment.cents <= TINY_CENTS:
+        ctx.state = payment
+    elif probe and payment.at - probe.at > WATCH_FOR:
+        ctx.state = None
+    elif probe and payment.cents >= LARGE_CENTS:
+        yield Alert(probe, payment)
 
 
 job = Job("fraud-alert")
@@ -52,6 +45,6 @@ payments = job.source(
 )
 (
     payments.key_by(lambda payment: payment.card)
-    .process(remember, state=list[Payment], on_timer=judge, id="recent")
+    .process(watch, state=Payment | None, in_order=Payment, ttl=WATCH_FOR, id="probe")
     .sink(KafkaSink("alerts", key=lambda alert: alert.probe.card), id="alerts")
 )

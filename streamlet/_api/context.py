@@ -24,7 +24,7 @@ class Context(Protocol[K_co, S]):
 
     @property
     def timestamp(self) -> datetime:
-        """The event time of the record, or of the timer. The source needs an `event_time`."""
+        """The record's event time, which its source must set, or the time a timer was set for."""
 
     @property
     def watermark(self) -> datetime:

@@ -1,6 +1,7 @@
 """The fluent API after `window`."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Callable
 from types import GenericAlias
 from typing import Any, Generic, TypeVar
@@ -88,9 +89,12 @@ class WindowedStream(Generic[K, T]):
 
         def add(kept: list[Any], value: Any) -> list[Any]:
             rank = by(value)
-            if len(kept) < n or rank > by(kept[-1]):
-                return merge(kept, [value])
-            return kept
+            if not kept:
+                max(rank, rank)  # One with no order must fail now, not each record after it.
+            elif len(kept) >= n and not rank > by(kept[n - 1]):
+                return kept
+            place = bisect_left(kept, True, key=lambda other: rank > by(other))
+            return [*kept[:place], value, *kept[place : n - 1]]
 
         def merge(kept: list[Any], more: list[Any]) -> list[Any]:
             return heapq.nlargest(n, kept + more, key=by)

@@ -21,12 +21,14 @@ DAY_MICROS = 86400 * MICROS
 class WindowResult(
     msgspec.Struct, Generic[K, S], frozen=True, omit_defaults=True, repr_omit_defaults=True
 ):
+    """A key's window and its value. `start` and `end` are in the window's zone, or else UTC."""
+
     key: K
     start: datetime
     end: datetime
     value: S
     early: bool = False
-    """The window is still open: this is a result of `emit_every`."""
+    """The window is still open: this is a result of `emit_every`. Formats leave out a false one."""
 
 
 class Fixed:
@@ -49,6 +51,7 @@ class Fixed:
         return end - self._size if self._zone is UTC else self._local_bounds(end - 1)[0]
 
     def _local_bounds(self, time: int) -> tuple[int, int]:
+        """`start` is a reading of the zone's clocks. Taken as UTC, it is at most a day out."""
         start = time - (time - self._offset) % self._size
         while _instant_of(start, self._zone) > time:
             start -= self._size

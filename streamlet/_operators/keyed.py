@@ -47,10 +47,12 @@ class KeyedOperator(Operator):
     _in_order = False
     """Records wait for the watermark, and then reach `_on_record` in order of time."""
     _drained_clocks: Sequence[Clock] = (WATERMARK, WALL)
+    """The clocks whose timers a drain fires, though they are not due."""
+    _why_late = "was too far behind the watermark,"
 
     def __init__(self, step: KeyedStep, env: Environment) -> None:
         super().__init__(step, env)
-        self.is_timed = self._has_time = env.plan.untimed_source(step) is None
+        self.is_timed = env.plan.untimed_source(step) is None
         self._layout = layout = Layout(step, is_timed=self.is_timed)
         self._cache = Cache(layout, env.memory)
         self.state = State(layout, self._cache)
@@ -116,8 +118,8 @@ class KeyedOperator(Operator):
         """Timers on the clock are served between elements, until the run's last barrier."""
         while True:
             if self.state.next_due(WALL) <= self.wall() and self._may_take_more():
-                self._has_time = self.is_timed
                 yield from self._fire_due(WALL, self.wall() + 1)
+                yield from self._fire_due(WATERMARK, self.watermark)  # Those may have set some.
             if (element := self.input.take()) is not None:
                 yield from self._handle(element)
                 if isinstance(element, Barrier) and element.last:
@@ -131,7 +133,6 @@ class KeyedOperator(Operator):
         assert batch.keys is not None
         self.state.load(batch.keys)
         on_record = self._checked(self._hold_in_order if self._in_order else self._on_record)
-        self._has_time = batch.times is not None
         times = batch.times or repeat(BEFORE_TIME, len(batch.values))
         for index, (key, time, value) in enumerate(
             zip(batch.keys, times, batch.values, strict=True)
@@ -143,7 +144,7 @@ class KeyedOperator(Operator):
                 again = partial(on_record, port, key, time)
                 yield from self._settle(again, value, error, blame_function, batch, index)
         self.state.release()
-        yield from self._flush(batch.size_bytes)
+        yield from self._flush(batch.times is not None, batch.size_bytes)
         yield from self._emit_late()
         yield from self._fire_due(WATERMARK, self.watermark)
 
@@ -180,6 +181,7 @@ class KeyedOperator(Operator):
         return first
 
     def _release(self, key: Any) -> tuple[int, Any]:
+        """Take the record whose turn it is, and set the timer for the next."""
         _, port = self._first_held(key)
         _, value, _ = self.state.take_held(port, key)
         if (time := self._first_held(key)[0]) < NEVER:
@@ -194,25 +196,26 @@ class KeyedOperator(Operator):
         on_record, on_timer = self._checked(self._on_record), self._checked(self._on_timer)
         fired = 0
         for fired, (kind, key, time) in enumerate(timers, 1):
-            try:
-                if kind == RELEASE:
-                    port, record = self._release(key)
+            if kind == RELEASE:
+                port, record = self._release(key)
+                try:
                     on_record(port, key, time, record)
-                else:
-                    on_timer(kind, key, time)
-            except Exception as error:
-                again = partial(_ignoring_record, partial(on_timer, kind, key, time))
-                if kind == RELEASE:
+                except Exception as error:
                     again = partial(on_record, port, key, time)
-                subject = record if kind == RELEASE else key
-                yield from self._settle(again, subject, error, blame_function)
+                    yield from self._settle(again, record, error, blame_function)
+            else:
+                try:
+                    on_timer(kind, key, time)
+                except Exception as error:
+                    again = partial(_ignoring_record, partial(on_timer, kind, key, time))
+                    yield from self._settle(again, key, error, blame_function)
             if fired % MEASURE_EVERY_TIMERS == 0:
                 # Timers can make any amount of output. The newest result stands for the others.
                 size_bytes = sum(record_sizes(self._out_values[-1:])) * len(self._out_values)
                 if size_bytes >= MAX_BATCH_BYTES or fired % MAX_BATCH_RECORDS == 0:
-                    yield from self._flush()
+                    yield from self._flush(self.is_timed)
                     yield AT_ONCE
-        yield from self._flush()
+        yield from self._flush(self.is_timed)
         return fired
 
     def _checked(self, hook: Callable[..., None]) -> Callable[..., None]:
@@ -221,7 +224,7 @@ class KeyedOperator(Operator):
 
     def _check(self, hook: Callable[..., None], port_or_kind: int, key: Any, *more: Any) -> None:
         """Undo a call, and fail it, if it leaves state that would not come back."""
-        before, outputs = self.state.save_key(key), len(self._out_values)
+        before, outputs, late = self.state.save_key(key), len(self._out_values), len(self._late)
         try:
             hook(port_or_kind, key, *more)
         finally:  # A call that raises may have changed the state in place too.
@@ -229,11 +232,11 @@ class KeyedOperator(Operator):
                 self.state.save_key(key)
             except Misfit:
                 self.state.reset_key(key, before)
-                del self._out_values[outputs:], self._out_times[outputs:]
+                del self._out_values[outputs:], self._out_times[outputs:], self._late[late:]
                 raise
 
-    def _flush(self, size_bytes: int = 0) -> Task[None]:
-        values, times = self._out_values, self._out_times if self._has_time else None
+    def _flush(self, has_time: bool, size_bytes: int = 0) -> Task[None]:
+        values, times = self._out_values, self._out_times if has_time else None
         self._out_values, self._out_times = [], []
         return self._emit(Batch(values, times, size_bytes=size_bytes))
 
@@ -245,14 +248,14 @@ class KeyedOperator(Operator):
             return
         for time, value in late:
             error = LateRecord(
-                f"its time, {to_datetime(time).isoformat()}, was too far behind the watermark, "
+                f"its time, {to_datetime(time).isoformat()}, {self._why_late} "
                 f"{to_datetime(self.watermark).isoformat()}: raise max_delay, or read .late"
             )
             failure = Failure(record=value, error=error, cause=Cause.RECORD, step=self.name)
             self.failures.dead_letter(failure)
 
     def _snapshot(self, barrier: Barrier) -> Task[Snapshot]:
-        self._is_draining, self._has_time = barrier.drain, self.is_timed
+        self._is_draining = barrier.drain
         for clock in self._drained_clocks if barrier.drain else ():
             now = self.wall() if clock == WALL else self.watermark
             timers = self.state.due_timers(clock, now, drain_to=NEVER)

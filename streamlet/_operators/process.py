@@ -124,13 +124,16 @@ class Process(KeyedOperator):
         self._takes_timers = True
         record = (detached(value) if self._copies_records else value,)
         if not self._ttl:
-            self._call(self._function, record, key, time)
+            if outputs := self._call(self._function, record, key, time):
+                self._collect(outputs, time)
             return
         now = time if self.is_timed else self.wall()
         # Expiry trails the records, so state may be past its ttl and not yet deleted.
         if (seen := self.state.last_seen(key)) is not None and now > seen + self._ttl:
             self.state.delete(key)
-        self._call(self._function, record, key, time)
+        self._collect(self._call(self._function, record, key, time), time)
+        # An old record's state would expire at once, so it counts from the watermark. A record
+        # that has waited its turn is behind that too, but is on time.
         self.state.touch(key, now if self._in_order else max(now, self.watermark))
 
     def _on_timer(self, kind: Kind, key: Any, time: int) -> None:
@@ -138,18 +141,16 @@ class Process(KeyedOperator):
         assert function
         # In a drain, a timer that always sets the next would never end.
         self._takes_timers = not self._is_draining
-        stamp = time
-        if kind == CLOCK and not self.is_timed:
-            stamp = BEFORE_TIME
-        elif kind == CLOCK and self.watermark > BEFORE_TIME:
-            stamp = time = self.watermark  # The earliest at which its outputs are not late.
-        self._call(function, (), key, stamp)
+        outputs = self._call(function, (), key, time)
+        if kind == CLOCK and self.is_timed and self.watermark > BEFORE_TIME:
+            time = self.watermark  # The earliest event time at which its outputs are not late.
+        self._collect(outputs, time)
         if self._ttl and self.state.last_seen(key) is None:
             self.state.touch(key, time)
 
     def _call_with_value(
         self, function: Function, record: tuple[Any, ...], key: Any, time: int
-    ) -> None:
+    ) -> Sequence[Any]:
         state = self.state
         context = _Context(self, key, time, state.get(key))
         returned = function(*record, context)
@@ -164,12 +165,13 @@ class Process(KeyedOperator):
                 state.put(key, value)
         elif context._assigned or not self._is_fresh(value):
             state.put(key, detached(value) if self._copies_new_state else value)
-        if outputs or context._timers or context._cleared:
-            self._finish(context, outputs)
+        if context._timers or context._cleared:
+            self._apply_timers(context)
+        return outputs
 
     def _call_with_map(
         self, function: Function, record: tuple[Any, ...], key: Any, time: int
-    ) -> None:
+    ) -> Sequence[Any]:
         context = _MapContext(self, key, time, entries := self.state.open_map(key))
         try:
             returned = function(*record, context)
@@ -177,11 +179,11 @@ class Process(KeyedOperator):
             self.state.save_map(key, entries)
         finally:
             entries.is_open = False
-        self._finish(context, outputs)
+        self._apply_timers(context)
+        return outputs
 
-    def _finish(self, context: _Context, outputs: Sequence[Any]) -> None:
+    def _apply_timers(self, context: _Context) -> None:
         state, key = self.state, context.key
-        self._collect(outputs, context._time)
         for kind in self._timer_functions if context._cleared else ():
             for at in state.timers(key, kind):
                 state.cancel_timer(key, at, kind)

@@ -16,11 +16,8 @@ class FixedWindows(Fold):
         super().__init__(step, env)
         window = self._window
         self._size, self._offset = window._size, window._offset
-        self._is_plain = (
-            window._every == window._size
-            and window._zone is UTC
-            and not (step.emit_every_micros or step.lateness_micros)
-        )
+        self._fires_once = not (step.emit_every_micros or step.lateness_micros)
+        self._is_plain = self._fires_once and window._every == window._size and window._zone is UTC
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         windows = self.state.edit(key)
@@ -39,10 +36,13 @@ class FixedWindows(Fold):
                 folded[end] = self._fold(windows.get(end, ABSENT), value)
         if len(folded) < len(ends):
             self._late.append((time, value))
+        # An open window has its timer already, and needs no more if it fires only once.
+        has_timers = self._fires_once and time >= self.watermark
+        changed = [end for end in reversed(folded) if not (has_timers and end in windows)]
         if folded:
             windows.update(folded)
             self.state.put(key, windows)
-        for end in reversed(folded):
+        for end in changed:
             self._changed(key, end)
 
     def _window_at(self, key: Any, end: int) -> tuple[int, Any]:

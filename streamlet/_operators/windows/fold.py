@@ -23,10 +23,13 @@ class Fold(KeyedOperator):
     """A window fires when the watermark reaches its end, and closes the allowed lateness later.
 
     A subclass keeps a key's windows, each known by its end, and calls `_changed` for each that a
-    record has changed. A window's timers all stand just before its end.
+    record has changed. A window's timers all stand just before its end: `EVENT` until it fires,
+    `CLEANUP` from then until it closes, and `CHANGED` while it owes an early result. A key with
+    any of those last has a `CLOCK` timer too, for the next multiple of `emit_every`.
     """
 
     _drained_clocks = (WATERMARK,)
+    _why_late = "is in a window that closed before"
 
     def __init__(self, step: FoldStep, env: Environment) -> None:
         super().__init__(step, env)
@@ -79,7 +82,8 @@ class Fold(KeyedOperator):
             self._drop(key, time + 1)
         elif kind == CLOCK:
             for mark in self.state.timers(key, CHANGED):
-                self._emit_result(key, mark + 1, stays=True, early=True)
+                if self._step.emit_every_micros:  # A deploy may have taken it away.
+                    self._emit_result(key, mark + 1, stays=True, early=True)
                 self.state.cancel_timer(key, mark, CHANGED)
 
     def _emit_result(self, key: Any, end: int, *, stays: bool, early: bool = False) -> None:
@@ -88,7 +92,7 @@ class Fold(KeyedOperator):
 
     def _result(self, key: Any, end: int, stays: bool, early: bool) -> WindowResult[Any, Any]:
         start, value = self._window_at(key, end)
-        if stays and self._layout.is_mutable:
+        if stays and self._layout.is_mutable:  # Later records would change it under its readers.
             value = detached(value, deepcopy)
         zone = self._window._zone
         return WindowResult(key, _at(start, zone), _at(end, zone), value, early)
