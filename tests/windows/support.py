@@ -8,7 +8,7 @@ from tests.support.connectors import unused_sink, unused_source
 
 
 def job_of(step, *, sources=("in",), timed=True, max_delay=0, late=False):
-    """`step` takes the keyed stream. Its results go to "out", and with `late` the rest to "late"."""
+    """`step` takes the keyed stream. Results go to "out", and with `late` the rest to "late"."""
     job, timing = Job("j"), {"event_time": lambda r: r[1], "max_delay": max_delay} if timed else {}
     first, *others = [job.source(unused_source(), id=name, **timing) for name in sources]
     results = step((first.union(*others) if others else first).key_by(lambda record: record[0]))

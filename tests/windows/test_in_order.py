@@ -80,7 +80,16 @@ def test_a_deploy_without_in_order_is_refused_only_while_records_wait():
 @pytest.mark.parametrize("restart_after", [None, 2])
 def test_an_old_record_is_remembered_for_a_ttl_from_the_watermark(restart_after):
     old, job = ["old", 0], job_of(lambda keyed: keyed.distinct(id="seen", ttl=DAY))
-    inputs = [["a", 2 * DAY], old, ["b", 2 * DAY + 1], old, ["c", 3 * DAY], old, ["d", 5 * DAY], old]
+    inputs = [
+        ["a", 2 * DAY],
+        old,
+        ["b", 2 * DAY + 1],
+        old,
+        ["c", 3 * DAY],
+        old,
+        ["d", 5 * DAY],
+        old,
+    ]
     kept = run(job, {"in": inputs}, restart_after=restart_after)["out"]
     assert [key for key, _ in kept] == ["a", "old", "b", "c", "d", "old"]
 

@@ -5,7 +5,7 @@ restarts at another parallelism. Every other case has no memory for its state.
 """
 
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from random import Random
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -137,8 +137,8 @@ def local_days(random):
     origin = int(datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()) - DAY
 
     def period_of(at):
-        shown = datetime.fromtimestamp(at, ZoneInfo(name)).replace(tzinfo=None)
-        return (shown - datetime(1970, 1, 1) - timedelta(seconds=offset)).days // days
+        shown = datetime.fromtimestamp(at, ZoneInfo(name)).replace(tzinfo=UTC)
+        return (shown.timestamp() - offset) // (days * DAY)
 
     ticks = defaultdict(list)
     for at in range(origin - 2 * SPAN, origin + 3 * SPAN, TICK):

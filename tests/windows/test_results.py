@@ -64,7 +64,9 @@ def test_a_late_record_that_joins_two_sessions_gives_one_result_for_both():
 
 def test_early_results_can_wait_in_the_state_of_a_later_step():
     def step(keyed):
-        counts = keyed.window(Tumbling(10)).fold(lambda n, _: n + 1, state=int, id="w", emit_every=1)
+        counts = keyed.window(Tumbling(10)).fold(
+            lambda n, _: n + 1, state=int, id="w", emit_every=1
+        )
         again = counts.key_by(lambda _: None).window(Tumbling(10))
         return again.top(1, by=lambda r: r.value, type=WindowResult[str, int], id="top")
 
