@@ -8,7 +8,7 @@ from typing import Any, Final
 from streamlet._api.errors import JobFailed, UnfitState, printable, report
 from streamlet._state.buffers import Buffer
 from streamlet._state.entries import Entries
-from streamlet._state.extensions import with_extensions
+from streamlet._state.extensions import decode_untyped, with_extensions
 from streamlet._state.keys import KEY_GROUPS
 from streamlet._state.layout import Layout
 from streamlet._state.memory import StateMemory, estimate_bytes
@@ -32,7 +32,7 @@ from streamlet._state.timers import (
     TimerQueue,
     timer_of,
 )
-from streamlet._state.values import Misfit, decode_untyped
+from streamlet._state.values import Misfit
 from streamlet._store.status import StateStatus
 
 ABSENT: Final[Any] = object()

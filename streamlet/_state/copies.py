@@ -6,19 +6,12 @@ place would reach other windows, other steps, and records that were already emit
 
 from collections.abc import Callable
 from copy import copy, deepcopy
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 from msgspec import Struct
-from msgspec.structs import astuple, force_setattr
+from msgspec.structs import astuple
 
-from streamlet._state.values import field_names
-
-_IMMUTABLE = frozenset(
-    {type(None), bool, int, float, str, bytes, date, datetime, time, timedelta, Decimal, UUID}
-)
+from streamlet._state.records import IMMUTABLE, field_names, with_fields
 
 
 def detached(value: Any, copy_other: Callable[[Any], Any] | None = None) -> Any:
@@ -31,22 +24,17 @@ def detached(value: Any, copy_other: Callable[[Any], Any] | None = None) -> Any:
 
 def _copied(value: Any, other: Callable[[Any], Any] | None) -> Any:
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         return value
     if kind is dict:
-        return {k: v if type(v) in _IMMUTABLE else _copied(v, other) for k, v in value.items()}
+        return {k: v if type(v) in IMMUTABLE else _copied(v, other) for k, v in value.items()}
     if kind is list or kind is tuple:
-        return kind([item if type(item) in _IMMUTABLE else _copied(item, other) for item in value])
+        return kind([item if type(item) in IMMUTABLE else _copied(item, other) for item in value])
     if isinstance(value, dict | list | tuple | set | bytearray):
         return copy(value) if kind in (set, bytearray) else deepcopy(value)
-    is_struct = isinstance(value, Struct)
-    if is_struct and _IMMUTABLE.issuperset(map(type, astuple(value))):
+    if isinstance(value, Struct) and IMMUTABLE.issuperset(map(type, astuple(value))):
         return copy(value)
     if isinstance(value, type) or (names := field_names(value)) is None:
         return other(value) if other else value
-    twin = copy(value)
-    set_field: Any = force_setattr if is_struct else object.__setattr__
-    for name in names:
-        if type(part := getattr(value, name, None)) not in _IMMUTABLE:
-            set_field(twin, name, _copied(part, other))
-    return twin
+    parts = ((name, getattr(value, name, None)) for name in names)
+    return with_fields(value, {n: _copied(p, other) for n, p in parts if type(p) not in IMMUTABLE})

@@ -4,6 +4,7 @@ They also keep a value's type where the state says `Any`. The codes are part of 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec.msgpack import Ext
+
+from streamlet._state.dict_classes import Classes, with_classes
 
 
 def _time_parts(value: datetime | time) -> tuple[str, str | None, int]:
@@ -42,6 +45,8 @@ _KINDS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (UUID, str, UUID),
 ]
 """A kind's place is its code. Each has a function to plainer data, and one back."""
+_CLASSED = 8
+"""Around a whole value: its bytes, and its `Classes`."""
 EXTENDED = (bytes, bytearray, datetime, time, date, timedelta, Decimal, UUID)
 
 
@@ -72,8 +77,26 @@ def _replaced(value: Any) -> Any:
     return value
 
 
+def wrap_classes(data: bytes, classes: Classes) -> bytes:
+    return _encode(Ext(_CLASSED, _encode((data, classes))))
+
+
+def unwrap_classes(data: bytes) -> tuple[bytes, Classes] | None:
+    with suppress(msgspec.ValidationError):
+        if (ext := msgspec.msgpack.decode(data, type=Ext)).code == _CLASSED:
+            return _decode_classed(ext.data)
+    return None
+
+
 def from_extension(code: int, data: memoryview) -> Any:
     try:
-        return _KINDS[code][2](msgspec.msgpack.decode(data, ext_hook=from_extension))
+        if code == _CLASSED:
+            value, classes = _decode_classed(data)
+            return with_classes(decode_untyped(value), classes)
+        return _KINDS[code][2](decode_untyped(data))
     except (LookupError, ArithmeticError, AttributeError, OSError) as error:
         raise ValueError(f"an extension of kind {code} cannot be read: {error}") from None
+
+
+decode_untyped = msgspec.msgpack.Decoder(ext_hook=from_extension).decode
+_decode_classed = msgspec.msgpack.Decoder(tuple[bytes, Classes]).decode

@@ -61,8 +61,12 @@ class Layout:
         ]
 
     def _codec(self, stored: Any, part: str) -> ValueCodec:
-        has_times = has_kind(part_of(self.schema, part), {"DateTime", "Time", "Any"})
-        return ValueCodec(stored, equality_suffices=not has_times)
+        schema = part_of(self.schema, part)
+        return ValueCodec(
+            stored,
+            equality_suffices=not has_kind(schema, {"DateTime", "Time", "Any"}),
+            has_dicts=has_kind(schema, {"Dict", "Any", MAP}),
+        )
 
     def pack_subkey(self, subkey: Any) -> bytes:
         return pack_subkey(msgspec.convert(subkey, self._subkey_type, builtin_types=(bytes,)))

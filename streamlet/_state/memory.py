@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from streamlet._state.disk import Disk
-from streamlet._state.values import field_names
+from streamlet._state.records import field_names
 
 SAMPLED_ITEMS = 8
 WELL_SAMPLED_DEPTH = 2

@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -13,7 +12,16 @@ import msgspec
 
 from streamlet._api.errors import message_of
 from streamlet._api.failures import is_out_of_memory
-from streamlet._state.extensions import EXTENDED, from_extension, with_extensions
+from streamlet._state.dict_classes import classes_of, with_classes
+from streamlet._state.extensions import (
+    EXTENDED,
+    decode_untyped,
+    from_extension,
+    unwrap_classes,
+    with_extensions,
+    wrap_classes,
+)
+from streamlet._state.records import field_names
 
 
 class Misfit(ValueError):
@@ -27,17 +35,17 @@ def _plain_number(value: Any) -> Any:
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain_number).encode
-decode_untyped = msgspec.msgpack.Decoder(ext_hook=from_extension).decode
 
 
 class ValueCodec:
     """Most values take msgspec's own encoding. The few that it would change take `extensions`."""
 
-    def __init__(self, value_type: Any, *, equality_suffices: bool) -> None:
+    def __init__(self, value_type: Any, *, equality_suffices: bool, has_dicts: bool) -> None:
         """Equality does not suffice for times, which are equal in any zone."""
         self._type = value_type
         self._decode = msgspec.msgpack.Decoder(value_type, ext_hook=from_extension).decode
         self._equality_suffices = equality_suffices
+        self._has_dicts = has_dicts
 
     def encode_all(self, values: list[Any]) -> list[bytes] | None:
         """The quick way. None says that some value needs `encode`."""
@@ -45,7 +53,7 @@ class ValueCodec:
             data = list(map(_encode, values))
             loaded = list(map(self._decode, data))
             if loaded == values and (self._equality_suffices or repr(loaded) == repr(values)):
-                return data
+                return list(map(_classed, values, data)) if self._has_dicts else data
         return None
 
     def encode(self, value: Any) -> bytes:
@@ -55,7 +63,7 @@ class ValueCodec:
         for encode in (_encode_extended, _encode):
             try:
                 if not (difference := _difference(value, self.decode(data := encode(value)))):
-                    return data
+                    return _classed(value, data)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
@@ -73,11 +81,15 @@ class ValueCodec:
         try:
             with suppress(msgspec.ValidationError):  # A typed decoder refuses extensions.
                 return self._decode(data)
+            if classed := unwrap_classes(data):
+                return with_classes(self.decode(classed[0]), classed[1])
             return msgspec.convert(
                 decode_untyped(data), self._type, builtin_types=(bytes, bytearray)
             )
         except (
             msgspec.MsgspecError,
+            AttributeError,
+            LookupError,
             ValueError,
             TypeError,
             OverflowError,
@@ -86,19 +98,14 @@ class ValueCodec:
             raise Misfit(message_of(error).replace("`$", "`state")) from None
 
 
+def _classed(value: Any, data: bytes) -> bytes:
+    return wrap_classes(data, classes) if (classes := classes_of(value)) else data
+
+
 def _encode_extended(value: Any) -> bytes:
     return with_extensions(
         msgspec.to_builtins(value, builtin_types=EXTENDED, enc_hook=_plain_number)
     )
-
-
-def field_names(value: Any) -> Sequence[str] | None:
-    """None for anything but a Struct, a dataclass or an attrs class."""
-    if is_dataclass(value):
-        return [field.name for field in fields(value)]
-    if attributes := getattr(type(value), "__attrs_attrs__", None):
-        return [attribute.name for attribute in attributes]
-    return value.__struct_fields__ if isinstance(value, msgspec.Struct) else None
 
 
 def _difference(saved: Any, loaded: Any) -> str | None:

@@ -18,11 +18,10 @@ from streamlet._api.times import BEFORE_TIME, to_datetime
 from streamlet._api.windows import Tumbling
 from streamlet._plan.state_types import MAP
 from streamlet._state.checkpoint_files import read_rows
-from streamlet._state.extensions import with_extensions
+from streamlet._state.extensions import decode_untyped, with_extensions
 from streamlet._state.rows import BUFFERED, entry_prefix, ids_of, is_entry, key_of, unpack_row
 from streamlet._state.subkeys import unpack_subkey
 from streamlet._state.timers import CLOCK, EVENT, times_of
-from streamlet._state.values import decode_untyped
 from streamlet._store.checkpoints import (
     existing_head,
     kept_manifest,
@@ -213,8 +212,11 @@ def _parts(value: bytes, layout: Any) -> Any:
     """A key's windows, with their values still packed."""
     try:
         return msgspec.msgpack.decode(value, type=layout)
-    except msgspec.ValidationError:  # A session that holds an extension is one itself.
-        return [(start, end, with_extensions(part)) for start, end, part in decode_untyped(value)]
+    except msgspec.ValidationError:  # Windows that hold an extension may be inside one.
+        windows = decode_untyped(value)
+    if isinstance(windows, dict):
+        return {end: with_extensions(part) for end, part in windows.items()}
+    return [(start, end, with_extensions(part)) for start, end, part in windows]
 
 
 def _entries(store: Store, state: KeyedState, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -25,7 +25,7 @@ from tests.formats.sealing import sealed
 FOLDER = Path(__file__).parents[1] / "formats/v1/checkpoints"
 FILES = {str(f.relative_to(FOLDER)): f.read_bytes() for f in FOLDER.rglob("*") if f.is_file()}
 KINDS = (Tally, dict[int, int], list[tuple[int, int, int]])
-CODECS = [ValueCodec(kind, equality_suffices=True) for kind in KINDS]
+CODECS = [ValueCodec(kind, equality_suffices=True, has_dicts=True) for kind in KINDS]
 UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 

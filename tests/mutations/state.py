@@ -112,6 +112,14 @@ MUTATIONS = [
         _EQUAL + "test_a_time_keeps_its_offset_and_its_zone",
     ),
     Mutation(
+        "dicts-keep-their-class",
+        "A Counter comes back as a Counter",
+        "streamlet/_state/values.py",
+        "return wrap_classes(data, classes) if (classes := classes_of(value)) else data",
+        "return data",
+        _EQUAL + "test_a_dict_from_collections_keeps_its_class",
+    ),
+    Mutation(
         "misfit-is-undone",
         "A call that makes unfit state is undone",
         "streamlet/_operators/keyed.py",

@@ -2,6 +2,7 @@
 
 import enum
 import threading
+from collections import Counter, OrderedDict, defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -17,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamlet import Drop, Job, Session, Sliding, WindowResult
-from streamlet.testing import run
+from streamlet.testing import Harness, run
 from tests.state.support import DIRECTORY, Kept, layers, rows_in, submit
 from tests.support.connectors import Log, unused_sink, unused_source
 from tests.support.directories import letters
@@ -145,6 +146,55 @@ class Refund(Event):
 )
 def test_what_can_be_stored_without_loss_is_stored(kind, given, back):
     assert repr(swapped(kind, [given, None], restart_after=1)) == repr(([None, back], []))
+
+
+class Pages(msgspec.Struct, frozen=True, array_like=True):
+    views: dict[str, int]
+    since: datetime
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (dict[str, int], Counter("aab")),
+        (dict[int, list[int]], defaultdict(list, {1: [2]})),
+        (dict[int, dict[str, int]], {1: {}, 2: OrderedDict(b=1, a=2)}),
+        (list[Pages], [Pages(Counter(a=10**20), START), Pages({}, START)]),
+        (Any, {"a": (1, defaultdict(int))}),
+    ],
+)
+def test_a_dict_from_collections_keeps_its_class(kind, value):
+    assert repr(swapped(kind, [value, None], restart_after=1)) == repr(([None, value], []))
+
+
+def test_a_window_that_holds_a_counter_goes_on_counting_after_a_restart():
+    def add(pages, page):
+        pages = pages or Counter()
+        pages[page] += 1
+        return pages
+
+    job = Job("j")
+    keyed = job.source(Log("in", finite=False), id="in", event_time=lambda _: 0).key_by(len)
+    keyed.window(Sliding(2, every=1)).fold(add, state=dict[str, int], id="w").discard()
+    with Harness(job) as harness:
+        harness.send("in", "a")
+        harness.restart()
+        harness.send("in", "b")
+        assert [result.value for result in harness.state("w", 1)] == [{"a": 1, "b": 1}] * 2
+
+
+@pytest.mark.parametrize("running", [{}, {"restart_after": 1}])
+def test_a_timer_gives_a_key_with_a_time_in_its_own_zone(running):
+    def report(ctx):
+        yield ctx.key.isoformat()
+
+    job = Job("j")
+    records = job.source(unused_source(), id="in", event_time=lambda _: 0)
+    records.key_by(datetime.fromisoformat).process(
+        lambda _, ctx: ctx.timer(10), state=int, on_timer=report, id="p"
+    ).sink(unused_sink(), id="out")
+    evening = "2024-03-01T23:30:00-05:00"
+    assert run(job, {"in": [evening] * 2}, **running)["out"] == [evening]
 
 
 @pytest.mark.parametrize(
