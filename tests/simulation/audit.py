@@ -12,6 +12,7 @@ from streamlet._state.rows import is_entry
 from streamlet._store.checkpoints import read_blobs, read_head, read_manifest, verify
 from streamlet._store.dead_letters import letter_files, read_letters
 from tests.simulation.streams import MAX_DELAY_S, SECOND, decode
+from tests.simulation.tables import CHANGES, TABLE
 from tests.simulation.transactions import load_epoch
 from tests.simulation.world import Violation
 
@@ -98,14 +99,13 @@ class Audit:
                 may_repeat=not sink.transactional and self._world.may_duplicate,
             )
         for name in self._model.tallies:
-            rows = (
-                row
-                for rows in read_rows(self._disk, manifest.steps[name])
-                for row in zip(*rows, strict=True)
-            )
+            rows = self._rows(manifest, name)
             found = [event for id, row in rows for event in self._events_in(name, id, row)]
             _compare(f'the state of "{name}"', found, accepted[name], is_due)
             _check_order(f'"{name}"', found)
+        if table := self._model.table:
+            found = [self._layouts[TABLE].values.decode(r) for _, r in self._rows(manifest, TABLE)]
+            table.check_stored(manifest.number, found, is_due)
 
         letters = {name: [] for name in given_up}
         for file in letter_files(self._disk):
@@ -118,6 +118,10 @@ class Audit:
         for name, found in letters.items():
             if found or (kept and given_up[name]):
                 _compare(f'the dead letters of "{name}"', found, given_up[name] * kept, is_due)
+
+    def _rows(self, manifest, step):
+        for rows in read_rows(self._disk, manifest.steps[step]):
+            yield from zip(*rows, strict=True)
 
     def _events_in(self, step, id, row):
         """A MapState has a row for each event, and one that counts them."""
@@ -140,7 +144,8 @@ class Audit:
                 for event in events:
                     bad = node.guarded and model.failures.is_given_up(node.name, event)
                     (given_up if bad else accepted)[node.name].append(event)
-                emitted[node] = node.model(accepted[node.name])
+                sides = map(emitted.get, node.inputs) if node.has_sides else [accepted[node.name]]
+                emitted[node] = node.model(*sides)
             self._references[starts] = accepted, given_up
         return self._references[starts]
 
@@ -169,8 +174,10 @@ class Audit:
         if len(passed) < sum(len(history.events) for history in histories):
             return False
         # A drain fires every window, and so would hide a watermark that is stuck.
-        due = min(map(self._least_watermark, histories)) if self._model.timed else 0
-        return not due or all(manifest.steps[name].watermark >= due for name in self._layouts)
+        timed = [history for history in histories if history.name != CHANGES]
+        due = min(map(self._least_watermark, timed)) if self._model.timed else 0
+        steps = self._layouts.keys() - {TABLE}
+        return not due or all(manifest.steps[name].watermark >= due for name in steps)
 
     def _least_watermark(self, history):
         good = set(self._reference()[0][history.name])

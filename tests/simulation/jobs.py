@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from streamlet import Job, MapState, Session, Sliding, Tumbling
 from streamlet._api.times import to_micros
 from tests.simulation.failures import Failures, dice
+from tests.simulation.joins import AnyTime, Join, JoinLatest, random_bound, random_timed_join
 from tests.simulation.sinks import CallbackSink, DatabaseSink, SlowSink
 from tests.simulation.streams import MAX_DELAY_S, SECOND, Event, History, ShardedSource, decode
+from tests.simulation.tables import CHANGES, TABLE, TableModel, is_deletion
 from tests.simulation.transactions import TransactionalSink
 from tests.simulation.world import Violation
 
@@ -29,6 +31,8 @@ class Node:
     stream: object = None
     model: Callable = list
     guarded: bool = True
+    has_sides: bool = False
+    """Its `model` takes each input apart."""
 
 
 class RandomJob:
@@ -39,8 +43,10 @@ class RandomJob:
         self.job = Job("simulated", on_failure=self.failures.handler)
         self.nodes, self.histories, self.sinks, self.tallies = [], {}, {}, []
         self.live = random.random() < 0.35
+        # Pairs multiply, so a job has one join at most, and only a small input.
+        joins = world.size == 1 and random.random() < 0.3
         # A window may put any number of records ahead of a barrier, which no limit can help.
-        self.timed = random.random() < 0.6 and not world.has_slow_sink
+        self.timed = random.random() < (0.9 if joins else 0.55) and not world.has_slow_sink
         self.idles = self.timed and self.live and random.random() < 0.5
         names = "ab" if random.random() < 0.25 else "a"
         one_shard = random.random() < (0.5 if self.idles else 0.1)
@@ -58,21 +64,28 @@ class RandomJob:
                 stragglers=stragglers,
                 lulls=self.idles or (self.timed and name == "b"),
             )
-            sources.append(self._source(name))
-        node = self._union(*sources) if sources[1:] else sources[0]
+            sources.append(self._source(name, timed=self.timed))
+        node = sources[0]
+        if sources[1:]:
+            node = (self._join if joins else self._union)(*sources)
         stages = [self._branches if random.random() < 0.25 else self._stage]
         stages += [self._stage] * random.choice([0, 0, 1, 1, 2])
+        stages += [self._self_join] * (joins and not sources[1:])
+        self.table = None
+        if random.random() < 0.2:
+            stages.append(partial(self._look_up, self._table()))
         random.shuffle(stages)
         if self.idles and self.punctual:  # Where a branch that is slow to wake would show.
-            stages = [lambda node: self._union(self._timers(node), node), self._tally]
+            meet = self._join if joins else self._union
+            stages = [lambda node: meet(self._timers(node), node), self._tally]
         for stage in stages:
             if random.random() < 0.1:
                 self._sink(node)
             node = stage(node)
         self._sink(node)
 
-    def _add(self, name, inputs, stream=None, model=list, *, guarded=True):
-        self.nodes.append(Node(name, inputs, stream, model, guarded))
+    def _add(self, name, inputs, stream=None, model=list, **options):
+        self.nodes.append(Node(name, inputs, stream, model, **options))
         return self.nodes[-1]
 
     def _name(self, kind):
@@ -85,15 +98,15 @@ class RandomJob:
         guarded.__name__ = name
         return guarded
 
-    def _source(self, name):
+    def _source(self, name, *, timed):
         parse = SimpleNamespace(
             decode=lambda payload: self.failures.guard(name, decode(payload)), encode=bytes
         )
         stream = self.job.source(
             ShardedSource(self._world, self.histories[name], parse),
             id=name,
-            event_time=(lambda event: event.at / SECOND) if self.timed else None,
-            max_delay=MAX_DELAY_S if self.timed else 0,
+            event_time=(lambda event: event.at / SECOND) if timed else None,
+            max_delay=MAX_DELAY_S if timed else 0,
             idle_after=0.1 if self.idles else 1e6,
         )
         return self._add(name, (), stream)
@@ -117,6 +130,55 @@ class RandomJob:
     def _branches(self, node):
         """Two paths that meet again. Often only one crosses an exchange."""
         return self._union(self._stage(node), self._map(node))
+
+    def _self_join(self, node):
+        """Of one stream with itself, or of two paths, one of which may cross an exchange."""
+        left, right = self._random.choices([lambda node: node, self._filter, self._stage], k=2)
+        return self._join(left(node), right(node))
+
+    def _join(self, left, right):
+        name, random = self._name("join"), self._random
+        sides = [node.stream.key_by(lambda event: event.key) for node in (left, right)]
+        add = partial(self._add, name, (left, right), guarded=False, has_sides=True)
+        if not self.timed or self.punctual or random.random() < 0.3:
+            is_exact = self.timed and self.punctual
+            join = random_timed_join(name, random) if is_exact else Join(name, AnyTime())
+            return add(join.step(*sides).map(join.result), join.model)
+
+        # Which records are late depends on timing, but none may vanish.
+        if random.random() < 0.3:
+            pairs = JoinLatest(name, None).step(*sides)
+            lefts = pairs.map(lambda pair: pair[0]).union(pairs.late)
+            return add(lefts.map(_waited), lambda lefts, _: list(map(_waited, lefts)))
+        pairs = Join(name, random_bound(random), "outer").step(*sides)
+        members = pairs.flat_map(lambda pair: filter(None, pair)).union(pairs.late).map(_waited)
+        once = members.key_by(lambda event: event.name).distinct(id=f"{name}-once")
+        return add(once, lambda lefts, rights: list(dict.fromkeys(map(_waited, lefts + rights))))
+
+    def _table(self):
+        plain = dict.fromkeys(("one_shard", "stragglers", "lulls", "may_skip"), False)
+        history = self.histories[CHANGES] = History(self._world, CHANGES, live=self.live, **plain)
+        self.table = TableModel(self._world, history, self.failures)
+        changes = self._source(CHANGES, timed=False)
+        self._add(TABLE, (changes,))
+        delete = self._guarded(TABLE, is_deletion)
+        return changes.stream.table(key=lambda e: e.key, type=Event, id=TABLE, delete=delete)
+
+    def _look_up(self, table, node):
+        """What a record finds in a live table depends on timing, so only a finite one shows."""
+        name = self._name("lookup")
+
+        def marked(event, found):
+            return replace(event, path=f"{event.path}/{name}={'' if self.live else found}")
+
+        def look_up(event):
+            self.table.check_copy(table)
+            return marked(event, table[event.key].name if event.key in table else "")
+
+        def model(events):
+            return [marked(event, self.table.last_name(event.key)) for event in events]
+
+        return self._add(name, (node,), node.stream.map(self._guarded(name, look_up)), model)
 
     def _map(self, node):
         name = self._name("map")
@@ -226,16 +288,20 @@ class RandomJob:
 
         # Which records are late depends on timing, but each is either that or in one window.
         def late(event):
-            return _held(self.failures.guard(name, event), event.at)
+            return _waited(self.failures.guard(name, event))
 
         late.__name__ = name
-        members = folded.flat_map(lambda result: [_held(e, e.at) for e in result.value])
+        members = folded.flat_map(lambda result: map(_waited, result.value))
         stream = members.union(folded.late.map(late))
-        return self._add(name, (node,), stream, lambda es: [_held(e, e.at) for e in es])
+        return self._add(name, (node,), stream, lambda events: list(map(_waited, events)))
 
 
 def _held(event, at):
     return Event("", 0, event.key, at, f"({event.name})")
+
+
+def _waited(event):
+    return _held(event, event.at)
 
 
 def _result(step, key, end, events):

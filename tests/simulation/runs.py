@@ -4,7 +4,15 @@ import re
 
 from streamlet._api.errors import Restartable
 from streamlet._api.options import Options
-from streamlet._dataflow.messages import COORDINATOR, Envelope, Exchanged, Failed, Report, Shutdown
+from streamlet._dataflow.messages import (
+    COORDINATOR,
+    Completed,
+    Envelope,
+    Exchanged,
+    Failed,
+    Report,
+    Shutdown,
+)
 from streamlet._deploy.supervisor import Supervisor
 from streamlet._testing.virtual_cluster import VirtualCluster
 from tests.simulation.world import Process
@@ -78,13 +86,17 @@ class _Cluster(VirtualCluster):
         failed = Failed(f"injected: worker {assignment.worker} was lost", Restartable)
         lost = Envelope(assignment.owner, assignment.worker, failed)
         name = f"{self._name}.{self.starts}/w{assignment.worker}"
-        return Process(self._world, name, lambda: self.send(COORDINATOR, lost))
+        process = Process(self._world, name, lambda: self.send(COORDINATOR, lost))
+        process.checkpoint = assignment.checkpoint
+        return process
 
     def send(self, receiver, envelope, /):
         world, message = self._world, envelope.message
         if world.verbose and not isinstance(message, Report):
             to = "coordinator" if receiver == COORDINATOR else f"w{receiver}"
             world.note(f"-> {to}: {_show(message)}")
+        if isinstance(message, Completed):
+            self.hosts[receiver].checkpoint = message.number
         if isinstance(message, Shutdown) and world.strikes("worker misses its shutdown"):
             self._leave_behind(receiver)
         else:

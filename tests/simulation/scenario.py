@@ -62,6 +62,7 @@ class Scenario(logging.Handler):
         for step in self._plan.steps:
             inputs = ", ".join(edge.label for edge in step.inputs)
             detail = getattr(step, "window", None) or type(getattr(step, "sink", "")).__name__
+            detail = f"{step.shape} {step.within or ''}" if step.kind == "join" else detail
             yield f"  step {step.name}({inputs}) {'' if detail == 'str' else detail}".rstrip()
         for history in model.histories.values():
             yield from (f"  {line}" for line in history.describe())

@@ -46,22 +46,22 @@ class Shard:
 class History:
     """Everything that a stream will ever hold. A live one reveals it as time goes by."""
 
-    def __init__(self, world, name, *, live, one_shard, stragglers, lulls):
+    def __init__(self, world, name, *, live, one_shard, stragglers, lulls, may_skip=True):
         random = world.random
         self.name = name
         self.live = live
         self.shards = {}
         self.events = []
         self.aged_out = set()
-        self.from_latest = live and random.random() < 0.3
+        self.from_latest = live and may_skip and random.random() < 0.3
         self.first_wanted = None if self.from_latest else 0
         """Where the job first began to read. It may never skip anything from there on."""
         self._clock = world.clock
         count = random.randint(0, 24) * world.size
         self._per_s = count / random.uniform(0.3, 1.5 * world.size)
-        self._at_first = random.randint(0, count // 2) if live else count
+        self.at_first = random.randint(0, count // 2) if live else count
 
-        self._lull_before = random.randint(self._at_first, count)
+        self._lull_before = random.randint(self.at_first, count)
         self._lull_ends_at = random.uniform(1, 3) if live and lulls else 0
 
         width = KEYS // (1 if one_shard else random.choice([1, 2, 3]))
@@ -81,7 +81,7 @@ class History:
     def written(self):
         now = self._clock.now
         most = self._lull_before if now < self._lull_ends_at else len(self.events)
-        return min(most, self._at_first + int(now * self._per_s))
+        return min(most, self.at_first + int(now * self._per_s))
 
     def open_shards(self):
         shards = (shard for shard in self.shards.values() if shard.closes is None)

@@ -146,6 +146,8 @@ class Process(VirtualHost):
         super().__init__(world.clock, world.random.getrandbits(64), world.delay_s)
         self.name = name
         self.paused_until = 0.0
+        self.checkpoint = None
+        """For a worker, the newest that it restored or helped to complete."""
         self._world = world
         self._on_crash = on_crash
         self._on_pause = on_pause
