@@ -1,6 +1,7 @@
 """A partition's value stays text: in the folder, and for whoever reads it."""
 
 from datetime import date
+from decimal import Decimal
 
 import msgspec
 import pyarrow.dataset
@@ -47,6 +48,12 @@ def test_folders_are_spelled_as_hive_spells_them(tmp_path):
     write([1], FileSink(tmp_path, partition=lambda _: partition))
     [file] = files_in(tmp_path)
     assert file.parent == tmp_path / "dt=2026-01-31/at=09%3A30/hour=9/paid=true/c=red"
+
+
+def test_values_that_are_equal_keep_their_own_spellings(tmp_path):
+    values = [1, True, 1.0, Decimal("1.00")]
+    write(range(4), FileSink(tmp_path, partition=lambda n: {"v": values[n]}))
+    assert [file.parent.name for file in files_in(tmp_path)] == ["v=1", "v=1.0", "v=1.00", "v=true"]
 
 
 @pytest.mark.parametrize(

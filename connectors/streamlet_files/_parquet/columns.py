@@ -6,7 +6,7 @@ it is built. So msgspec checks the values, a whole column at a time, which keeps
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 from itertools import accumulate, chain, count
 from operator import attrgetter
@@ -26,6 +26,7 @@ WITH_FIELDS = (
     inspect.TypedDictType,
     inspect.NamedTupleType,
 )
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN = {
     inspect.BoolType: (bool, pa.bool_()),
     inspect.IntType: (int, pa.int64()),
@@ -111,6 +112,23 @@ class _Scalar(Column):
         if stored := self._stored:
             values = [None if value is None else stored(value) for value in values]
         return pa.array(values, self.type)
+
+
+class _Instant(_Scalar):
+    """pyarrow reads a duration five times as fast as a datetime with a zone."""
+
+    def __init__(self, path: str) -> None:
+        hint = (
+            "; a datetime needs a time zone, unless its field is "
+            "Annotated[datetime, msgspec.Meta(tz=False)]"
+        )
+        aware = Annotated[datetime, msgspec.Meta(tz=True)]
+        super().__init__(path, aware, pa.timestamp("us", "UTC"), hint=hint)
+
+    def _array(self, values: Sequence[Any]) -> pa.Array:
+        instants = self._checked(values, self._wanted)
+        durations = [None if at is None else at - _EPOCH for at in instants]
+        return pa.array(durations, pa.duration("us")).view(self.type)
 
 
 class _List(Column):
@@ -217,12 +235,7 @@ def _scalar(kind: inspect.Type, path: str, extra: dict[str, Any]) -> Column:
         case inspect.DateTimeType(tz=False):
             return _Scalar(path, Annotated[datetime, msgspec.Meta(tz=False)], pa.timestamp("us"))
         case inspect.DateTimeType():
-            hint = (
-                "; a datetime needs a time zone, unless its field is "
-                "Annotated[datetime, msgspec.Meta(tz=False)]"
-            )
-            aware = Annotated[datetime, msgspec.Meta(tz=True)]
-            return _Scalar(path, aware, pa.timestamp("us", "UTC"), hint=hint)
+            return _Instant(path)
         case inspect.DecimalType():
             return _decimal(path, extra)
         case inspect.UUIDType():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -17,18 +18,21 @@ MAX_PATH_BYTES = 700
 _KEY = re.compile(r"[^\W_][\w.-]*")
 # Hive's own set, and the first letter of a text that a reader would take for a null.
 _ESCAPED = re.compile(rf"""[\x00-\x1f\x7f"#%'*/:=?\\{{[\]^]|\A(?=(?:{NULL}|(?i:null))\Z).""")
+_MAPPINGS = (dict, Mapping)
+# Of other types, equal values may be spelled differently: 1.0 and 1.00, or a time in two zones.
+_CACHED_BY_VALUE = {str, int, date}
 
 
 def folder_of(partition: Mapping[str, Any]) -> str:
     """Empty, or ending in a slash."""
-    if not isinstance(partition, dict | Mapping):
+    if not isinstance(partition, _MAPPINGS):
         raise TypeError(
             'partition must return a dict such as {"dt": "2026-01-31"}, '
             f"not {type(partition).__name__}"
         )
     folder = ""
     for key, value in partition.items():
-        folder += _name(key, value if type(value) is str else _text(key, value))
+        folder += _name(key, value if type(value) in _CACHED_BY_VALUE else _text(key, value))
     if len(folder.encode()) > MAX_PATH_BYTES:
         raise ValueError(f"the partition's folders are over {MAX_PATH_BYTES} bytes: shorten them")
     return folder
@@ -50,13 +54,14 @@ def _text(key: str, value: object) -> str:
     return str(plain).lower() if isinstance(plain, bool) else str(plain)
 
 
-@lru_cache(4096)
-def _name(key: str, text: str) -> str:
+@lru_cache(2**14)
+def _name(key: str, value: object) -> str:
     if not (isinstance(key, str) and _KEY.fullmatch(key)):
         raise ValueError(
             f"{key!r} cannot be a partition's key: use letters, digits and _, but _ not first"
         )
-    name = f"{key}={_ESCAPED.sub(lambda char: f'%{ord(char[0]):02X}', text) or NULL}"
+    escaped = _ESCAPED.sub(lambda char: f"%{ord(char[0]):02X}", _text(key, value))
+    name = f"{key}={escaped or NULL}"
     if len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(f"the partition {key!r} is over {MAX_NAME_BYTES} bytes: shorten its value")
     return f"{name}/"
