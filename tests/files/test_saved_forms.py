@@ -256,6 +256,7 @@ def test_what_is_broken_among_objects_end_to_end_spoils_only_the_rest_of_its_lin
     [
         ('shop,sales\na,1\n\nb,2\n"Total:",3\n', "line 5: this row seems to hold totals"),
         ("shop,sales,,note\n,Q1,Q2,\na,1,2,\nb,3,4,\n", "line 2: this is read as a record, but if"),
+        ("shop,day,sales\n,,$\na,1,2\nb,3,4\n", "line 2: this is read as a record, but if"),
         ("shop,sales\nTotally,1\nTotal,none\nb,2\n", None),
     ],
 )

@@ -192,7 +192,8 @@ class _Rows(Layout):
             return "this row seems to hold totals, and is read as a record: filter it, or remove it"
         names = _cells(self._header)[1:]
         fills_a_gap = any(cell and not name for name, cell in zip(names, cells, strict=False))
-        if is_first and fills_a_gap and _is_text([label, *cells]):
+        holds_units = not label and 2 * len(filled) <= len(cells)
+        if is_first and (fills_a_gap or holds_units) and _is_text([label, *cells]):
             return f"this is read as a record, but if the header has two rows, {_TWO_ROWS}"
         return None
 
