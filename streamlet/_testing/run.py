@@ -1,11 +1,12 @@
 """Runs a job from given records to its end."""
 
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from streamlet._api.job import Job
-from streamlet._api.steps import check_count
+from streamlet._api.steps import SinkStep, check_count
 from streamlet._scheduler.virtual import Clock
 from streamlet._testing.doubles import SPLIT, Fault, Inputs
 from streamlet._testing.virtual_job import VirtualJob, check_ids
@@ -45,9 +46,13 @@ def run(
         source.records_of = {split: list(records) for split, records in splits.items()}
         source.one_by_one |= len(inputs) > 1
 
+    # The others feed only tables, whose rest would race with the records after a restart.
+    plan = virtual.plan
+    to_sinks = {source.name for sink in plan.of(SinkStep) for source in plan.sources_of(sink)}
+
     def submit(stop_after: int | None) -> None:
-        for source in virtual.sources.values():
-            source.stop_after(stop_after)
+        for name, source in virtual.sources.items():
+            source.stop_after(stop_after if stop_after is None or name in to_sinks else sys.maxsize)
         virtual.submit(stop_after is None, parallelism=parallelism, on_bad_record=on_bad_record)
 
     if restart_after is not None:
