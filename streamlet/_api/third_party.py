@@ -3,15 +3,22 @@
 No library is loaded for them: a job that holds one of their objects has imported it already.
 """
 
+import numbers
 import sys
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
 from importlib import import_module
 from typing import Any, get_args
+from uuid import UUID
 
 import msgspec
 
+MODEL_EXTRAS = ("__pydantic_extra__", "__pydantic_private__")
+"""Where a model holds whatever is not a declared field."""
 _FINER_THAN_PYTHON = ("ns", "ps", "fs", "as")
+_STATE_HAS = (bytes, bytearray, datetime, time, date, timedelta, Decimal, UUID)
 
 
 def is_model(kind: Any) -> bool:
@@ -62,3 +69,26 @@ def to_builtins(value: Any) -> Any:
     elif value.dtype.type is numpy.longdouble:
         value = value.astype(float)
     return value.tolist()
+
+
+def to_state(value: Any) -> Any:
+    """The `enc_hook` of state. A model is its fields by name, past its aliases and serializers."""
+    if isinstance(value, numbers.Real):  # Such as numpy's.
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not is_model(type(value)):
+        raise TypeError(f"a {type(value).__name__} is unsupported")
+    fields = {name: getattr(value, name) for name in type(value).model_fields}
+    plain = fields["root"] if value.__pydantic_root_model__ else fields | (value.model_extra or {})
+    return msgspec.to_builtins(plain, builtin_types=_STATE_HAS, enc_hook=_field_to_state)
+
+
+def _field_to_state(value: Any) -> Any:
+    try:
+        return to_state(value)
+    except TypeError:  # Such as a URL or a path, which the model will parse again.
+        return sys.modules["pydantic_core"].to_jsonable_python(value)
+
+
+def from_state(kind: Any, value: Any) -> Any:
+    """The `dec_hook` of state. Even a strict model must take a list for a set, and so on."""
+    return kind.model_validate(value, strict=False, by_alias=False, by_name=True)
