@@ -1,8 +1,8 @@
 """Which types can be state. msgspec encodes values that it cannot decode, so we check first."""
 
 from collections.abc import Callable, Iterator, Set
-from types import GenericAlias
-from typing import Any, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -10,6 +10,7 @@ from msgspec import inspect
 from streamlet._api.errors import InvalidJob, describe
 from streamlet._api.map_state import MapState
 from streamlet._api.steps import STATE, KeyedStep, ProcessStep
+from streamlet._api.third_party import from_state, is_model, to_state
 
 Schema = dict[str, str]
 """The kind of value at each path inside a type. A path that ends in a field's name is a field."""
@@ -20,7 +21,7 @@ _RECORDS = (
     inspect.TypedDictType,
     inspect.NamedTupleType,
 )
-_MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDict", "Any"}
+_MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDict", "Model", "Any"}
 
 
 MAP = "MapState"
@@ -48,7 +49,8 @@ def schema_of(step: KeyedStep) -> Schema:
     except (TypeError, NameError) as error:
         raise InvalidJob(
             f"{subject} could not be restored: {error}\n"
-            "  use built-in types, as in dict[str, int], or a msgspec.Struct or dataclass of them"
+            "  use built-in types, as in dict[str, int], or a msgspec.Struct, a dataclass or a "
+            "pydantic model of them"
         ) from None
     if types and not _MAP_KEYS.issuperset(map_key_schema(schema).values()):
         raise InvalidJob(
@@ -87,8 +89,13 @@ def removed_fields(stored: Schema, current: Schema) -> list[str]:
         p for p in stored if p not in current and not p.endswith("]") and not p.startswith(anys)
     ]
     # A Struct loads from a dict, and ignores the entries that are not its fields.
-    dicts = [path for path in stored if has_kind({path: stored[path]}, {"Dict", "Any"})]
-    records = {"Struct", "FrozenStruct", "Dataclass", "TypedDict"}
+    dicts = [
+        path
+        for path in stored
+        if has_kind({path: stored[path]}, {"Dict", "Any"})
+        and not has_kind({path: current.get(path, "")}, {"Dict", "Any"})
+    ]
+    records = {"Struct", "FrozenStruct", "Dataclass", "TypedDict", "Model"}
     return fields + [f"{p}[]" for p in dicts if has_kind({p: current.get(p, "")}, records)]
 
 
@@ -104,7 +111,8 @@ def check_initial(step: KeyedStep) -> None:
     initial = initial_of(step)
     try:
         fresh = initial()
-        loaded = msgspec.msgpack.decode(msgspec.msgpack.encode(fresh), type=step.state_type)
+        saved = msgspec.msgpack.encode(fresh, enc_hook=to_state)
+        loaded = msgspec.msgpack.decode(saved, type=step.state_type, dec_hook=from_state)
     except Exception as error:
         problem = f"cannot make a fresh state that would load ({describe(error)})"
         fix = "pass an initial= that fits state=, give the fields defaults, or allow None"
@@ -147,7 +155,13 @@ def _walk(info: inspect.Type, path: str, inside: tuple[Any, ...]) -> Iterator[tu
             yield from _walk(member, path, inside)
         return
     if isinstance(info, inspect.CustomType):
-        raise TypeError(f"msgspec cannot decode {info.cls.__name__}, the type of {path}")
+        if is_model(info.cls):
+            yield from _walk_model(info.cls, path, inside)
+        elif any(map(is_model, inside)):
+            yield path, "Any"  # One of the many types that only pydantic knows.
+        else:
+            raise TypeError(f"msgspec cannot decode {info.cls.__name__}, the type of {path}")
+        return
     is_struct = isinstance(info, inspect.StructType)
     frozen = is_struct and (get_origin(info.cls) or info.cls).__struct_config__.frozen  # type: ignore[attr-defined]
     yield path, "Frozen" * frozen + type(info).__name__.removesuffix("Type")
@@ -168,3 +182,31 @@ def _walk(info: inspect.Type, path: str, inside: tuple[Any, ...]) -> Iterator[tu
             parts.append((f"{prefix}.{field.encode_name}", field.type))
     for suffix, part in parts:
         yield from _walk(part, path + suffix, inside)
+
+
+def _walk_model(model: Any, path: str, inside: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
+    yield path, "Model"
+    if model in inside:
+        return
+    model.model_rebuild()  # It may name a class that was defined after it.
+    for name, field in model.model_fields.items():
+        suffix = "" if model.__pydantic_root_model__ else f".{name}"
+        yield from _walk_field(field.annotation, path + suffix, (*inside, model))
+    if model.model_config.get("extra") == "allow":
+        yield f"{path}.*", "Any"
+
+
+def _walk_field(kind: Any, path: str, inside: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
+    try:
+        info = inspect.type_info(kind)
+    except TypeError:  # It holds a union that only pydantic allows, such as one of two models.
+        origin, parts = get_origin(kind), get_args(kind)
+        if origin is Annotated:
+            parts = parts[:1]
+        elif origin not in (Union, UnionType):
+            yield path, "Collection"
+            path += "[]"
+        for part in parts:
+            yield from _walk_field(part, path, inside)
+    else:
+        yield from _walk(info, path, inside)

@@ -88,6 +88,13 @@ def unwrap_classes(data: bytes) -> tuple[bytes, Classes] | None:
     return None
 
 
+def from_extension_of_type(code: int, data: memoryview) -> Any:
+    """For a typed decoder. Classes go onto the finished value, or a model would convert them."""
+    if code == _CLASSED:
+        raise msgspec.ValidationError("the value must be unwrapped first")
+    return from_extension(code, data)
+
+
 def from_extension(code: int, data: memoryview) -> Any:
     try:
         if code == _CLASSED:

@@ -1,4 +1,4 @@
-"""Looks inside the user's records: Structs, dataclasses and attrs classes."""
+"""Looks inside the user's records: Structs, dataclasses, attrs classes and pydantic models."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -10,6 +10,8 @@ from uuid import UUID
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
+
+from streamlet._api.third_party import MODEL_EXTRAS, is_model
 
 IMMUTABLE = frozenset(
     {type(None), bool, int, float, str, bytes, date, datetime, time, timedelta, Decimal, UUID}
@@ -24,6 +26,8 @@ def field_names(value: Any) -> Sequence[str] | None:
         return [field.name for field in fields(value)]
     if attributes := getattr(type(value), "__attrs_attrs__", None):
         return [attribute.name for attribute in attributes]
+    if is_model(type(value)):
+        return [*type(value).model_fields, *MODEL_EXTRAS]
     return None
 
 

@@ -1,6 +1,5 @@
 """Values as MessagePack. Each is loaded again as it is saved, to see that it comes back equal."""
 
-import numbers
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, time
@@ -12,11 +11,12 @@ import msgspec
 
 from streamlet._api.errors import message_of
 from streamlet._api.failures import is_out_of_memory
+from streamlet._api.third_party import from_state, to_state
 from streamlet._state.dict_classes import classes_of, with_classes
 from streamlet._state.extensions import (
     EXTENDED,
     decode_untyped,
-    from_extension,
+    from_extension_of_type,
     unwrap_classes,
     with_extensions,
     wrap_classes,
@@ -28,13 +28,7 @@ class Misfit(ValueError):
     """A value would not come back as it is, or stored bytes are not of the type."""
 
 
-def _plain_number(value: Any) -> Any:
-    if isinstance(value, numbers.Real):  # Such as numpy's.
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
-    raise TypeError(f"a {type(value).__name__} is unsupported")
-
-
-_encode = msgspec.msgpack.Encoder(enc_hook=_plain_number).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=to_state).encode
 
 
 class ValueCodec:
@@ -43,7 +37,9 @@ class ValueCodec:
     def __init__(self, value_type: Any, *, equality_suffices: bool, has_dicts: bool) -> None:
         """Equality does not suffice for times, which are equal in any zone."""
         self._type = value_type
-        self._decode = msgspec.msgpack.Decoder(value_type, ext_hook=from_extension).decode
+        self._decode = msgspec.msgpack.Decoder(
+            value_type, dec_hook=from_state, ext_hook=from_extension_of_type
+        ).decode
         self._equality_suffices = equality_suffices
         self._has_dicts = has_dicts
 
@@ -84,7 +80,10 @@ class ValueCodec:
             if classed := unwrap_classes(data):
                 return with_classes(self.decode(classed[0]), classed[1])
             return msgspec.convert(
-                decode_untyped(data), self._type, builtin_types=(bytes, bytearray)
+                decode_untyped(data),
+                self._type,
+                builtin_types=(bytes, bytearray),
+                dec_hook=from_state,
             )
         except (
             msgspec.MsgspecError,
@@ -103,9 +102,7 @@ def _classed(value: Any, data: bytes) -> bytes:
 
 
 def _encode_extended(value: Any) -> bytes:
-    return with_extensions(
-        msgspec.to_builtins(value, builtin_types=EXTENDED, enc_hook=_plain_number)
-    )
+    return with_extensions(msgspec.to_builtins(value, builtin_types=EXTENDED, enc_hook=to_state))
 
 
 def _difference(saved: Any, loaded: Any) -> str | None:
