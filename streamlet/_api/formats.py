@@ -13,6 +13,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.json_errors import cause_of
+from streamlet._api.nesting import MAX_NESTING
 from streamlet._api.third_party import from_builtins, mentions_model, model_decoder, to_builtins
 
 T = TypeVar("T", default=Any)
@@ -81,14 +82,18 @@ def _decode_json(decode: Callable[[bytes], T], payload: bytes) -> T:
         raise
 
 
-def decode_at_once(decode: Callable[[Any], T], payloads: Sequence[Any]) -> list[T] | None:
-    """A batch of sound JSON, decoded with no Python frame for each payload.
+def quick_decoder(decode: Callable[[Any], T], payloads: Sequence[Any]) -> Callable[[Any], T] | None:
+    """For JSON that cannot nest too deeply: the parser alone, with no Python frame around it.
 
-    None for any other batch or format: the caller then calls `decode` on each payload.
+    Where it raises, `decode` says whether the payload is bad, and why.
     """
-    if isinstance(decode, partial) and decode.func is _decode_json:
-        with suppress(Exception):
-            return list(map(decode.args[0], payloads))
+    if not (isinstance(decode, partial) and decode.func is _decode_json):
+        return None
+    with suppress(TypeError, AttributeError):  # A tombstone, or a payload that is not bytes.
+        if max(map(len, payloads)) <= 2 * MAX_NESTING or all(
+            payload.count(b"{") + payload.count(b"[") <= MAX_NESTING for payload in payloads
+        ):
+            return decode.args[0]  # type: ignore[no-any-return]
     return None
 
 

@@ -42,7 +42,7 @@ def _is_container(value: object) -> bool:
 
 
 def check_nesting(record: T) -> T:
-    if nests_too_deeply([record]):
+    if gc.is_tracked(record) and nests_too_deeply([record]):
         raise ValueError(
             f"the record nests over {MAX_NESTING} levels deep: flatten it, or read it as Bytes()"
         )

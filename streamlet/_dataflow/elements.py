@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, compress, count, islice, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 from streamlet._api.failures import Origin
@@ -29,21 +29,22 @@ class Batch:
     size_bytes: int = 0
     """Roughly how much of the source's data the batch keeps alive."""
     keys: Sequence[Any] | None = None
-    """Between `key_by` and the step that follows it; and so are `groups`, the keys' groups."""
-    groups: Sequence[int] | None = None
+    """Between `key_by` and the step that follows it."""
     indexes: Sequence[int] | None = None
     """Until event time is set: which payload of `chunk` each record came from."""
     chunk: Any = None
     """The source's `QueuedChunk`, which knows the split and the arrivals."""
 
     def __post_init__(self) -> None:
-        for column in (self.times, self.keys, self.groups, self.indexes):
+        for column in (self.times, self.keys, self.indexes):
             if column is not None and len(column) != len(self.values):
                 raise ValueError(f"a batch of {len(self.values)} has a column of {len(column)}")
 
-    def with_values(self, values: Sequence[Any]) -> "Batch":
-        """One new value in the place of each."""
-        return self._select(lambda column: column, self.origin, self.size_bytes, values)
+    def with_values(self, values: Sequence[Any], kept: Sequence[int] | None = None) -> "Batch":
+        """One new value in the place of each record, or of each whose index is in `kept`."""
+        if kept is None or len(kept) == len(self.values):
+            return self._select(lambda column: column, self.origin, self.size_bytes, values)
+        return self._at(kept, self.size_bytes, values)
 
     def with_lists(self, lists: Sequence[Sequence[Any]]) -> "Batch":
         """Any number of new values in the place of each."""
@@ -56,21 +57,8 @@ class Batch:
             list(chain.from_iterable(lists)),
         )
 
-    def where(self, keep: Sequence[object]) -> "Batch":
-        origin = self.origin
-        return self._select(
-            lambda column: list(compress(column, keep)),
-            lambda index: origin(next(islice(compress(count(), keep), index, None))),
-            self.size_bytes,
-        )
-
     def at(self, indexes: Sequence[int]) -> "Batch":
-        origin = self.origin
-        return self._select(
-            lambda column: [column[index] for index in indexes],
-            lambda index: origin(indexes[index]),
-            self.size_bytes * len(indexes) // len(self.values),
-        )
+        return self._at(indexes, self.size_bytes * len(indexes) // len(self.values))
 
     def part(self, start: int, end: int) -> "Batch":
         origin, size = self.origin, len(self.values)
@@ -86,6 +74,17 @@ class Batch:
         size = len(self.values)
         return (self.part(start, min(start + most, size)) for start in range(0, size, most))
 
+    def _at(
+        self, indexes: Sequence[int], size_bytes: int, values: Sequence[Any] | None = None
+    ) -> "Batch":
+        origin = self.origin
+        return self._select(
+            lambda column: [column[index] for index in indexes],
+            lambda index: origin(indexes[index]),
+            size_bytes,
+            values,
+        )
+
     def _select(
         self,
         select: Callable[[Sequence[Any]], Sequence[Any]],
@@ -94,10 +93,10 @@ class Batch:
         values: Sequence[Any] | None = None,
     ) -> "Batch":
         """Every way to take some of the records passes here, so that no column is left behind."""
-        columns = (self.times, self.keys, self.groups, self.indexes)
-        times, keys, groups, indexes = [None if c is None else select(c) for c in columns]
+        columns = (self.times, self.keys, self.indexes)
+        times, keys, indexes = [None if c is None else select(c) for c in columns]
         values = select(self.values) if values is None else values
-        return Batch(values, times, origin, size_bytes, keys, groups, indexes, self.chunk)
+        return Batch(values, times, origin, size_bytes, keys, indexes, self.chunk)
 
 
 class Watermark(NamedTuple):

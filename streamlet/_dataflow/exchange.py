@@ -11,7 +11,7 @@ from streamlet._dataflow.elements import Batch, Element
 from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import Credit, EdgeId, Exchanged
 from streamlet._dataflow.serialization import pack, unpack
-from streamlet._state.keys import KEY_GROUPS, owner_of
+from streamlet._state.keys import KEY_GROUPS, key_groups, owner_of
 
 CREDIT_BATCHES = 8
 """How many batches one worker may have on their way to one step of another."""
@@ -77,7 +77,7 @@ class Exchange:
             return ((peer, element) for peer in range(len(self.channels)))
         indexes: list[list[int]] = [[] for _ in self.channels]
         owners = self._owners
-        for index, group in enumerate(element.groups or ()):
+        for index, group in enumerate(key_groups(element.keys or ())):
             indexes[owners[group]].append(index)
         return ((peer, element.at(theirs)) for peer, theirs in enumerate(indexes) if theirs)
 

@@ -20,16 +20,15 @@ def pack(batch: Batch) -> bytes:
         columns = [batch.values]
     else:
         columns = [_packed(list(map(attrgetter(f), batch.values))) for f in kind.__struct_fields__]
-    groups = None if batch.groups is None else bytes(batch.groups)
-    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, groups)
+    content = (kind, columns, batch.times, batch.size_bytes, batch.keys)
     return pickle.dumps(content, pickle.HIGHEST_PROTOCOL)
 
 
 def unpack(data: bytes) -> Batch:
-    kind, columns, times, size_bytes, keys, groups = pickle.loads(data)
+    kind, columns, times, size_bytes, keys = pickle.loads(data)
     columns = [msgspec.msgpack.decode(c) if isinstance(c, bytes) else c for c in columns]
     values = columns[0] if kind is None else list(map(kind, *columns))
-    return Batch(values, times, no_origin, size_bytes, keys, groups)
+    return Batch(values, times, no_origin, size_bytes, keys)
 
 
 def _struct_class(values: Sequence[Any]) -> type[msgspec.Struct] | None:

@@ -42,11 +42,10 @@ class WatchedWorker:
 
     def _watch(self, thread: int, ended: threading.Event) -> None:
         while not ended.wait(self._stuck_after_s / 2):
-            step, since = self._worker.running or ("", self._host.now())
-            if (took_s := self._host.now() - since) >= self._stuck_after_s:
-                holdup = (
-                    f'"{step}" has not returned for {format_duration(took_s)}{_line_of(thread)}'
-                )
+            operator, since = self._worker.running or (None, self._host.now())
+            if operator and (took_s := self._host.now() - since) >= self._stuck_after_s:
+                step, took = operator.running_step(), format_duration(took_s)
+                holdup = f'"{step}" has not returned for {took}{_line_of(thread)}'
                 self._worker.mailbox.send(COORDINATOR, Stuck(holdup))
 
 

@@ -142,7 +142,8 @@ class KeyedOperator(Operator):
             except Exception as error:
                 self.state.edit(key)  # What it changed in place before it raised stays.
                 again = partial(on_record, port, key, time)
-                yield from self._settle(again, value, error, blame_function, batch, index)
+                ordinal = self.counts.records_in + index
+                yield from self._settle(again, value, error, blame_function, ordinal)
         self.state.release()
         yield from self._flush(batch.times is not None, batch.size_bytes)
         yield from self._emit_late()

@@ -13,7 +13,8 @@ from streamlet._api.steps import MapBatchStep
 from streamlet._api.times import format_duration
 from streamlet._dataflow.elements import Barrier, Batch, Watermark
 from streamlet._dataflow.messages import Snapshot
-from streamlet._operators.operator import SETTLED, Environment, Operator
+from streamlet._operators.chain import SETTLED
+from streamlet._operators.operator import Environment, Operator
 from streamlet._scheduler.tasks import WHEN_WOKEN, Task, result_of, sleep, until
 
 SLOW_CALL_S = 1.0

@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, Final
+from typing import Any
 
 from streamlet._api.errors import describe
-from streamlet._api.failures import FailureHandler, blame_function
+from streamlet._api.failures import FailureHandler, Origin
 from streamlet._api.options import Options
 from streamlet._api.sinks import SinkContext
 from streamlet._api.steps import MAIN, Step
 from streamlet._dataflow.channels import Input, Output
 from streamlet._dataflow.elements import MAX_BATCH_RECORDS, Barrier, Batch, Element, Watermark
 from streamlet._dataflow.messages import Assignment, Snapshot
+from streamlet._operators.chain import SETTLED, Chain, Stage
 from streamlet._operators.failure_handling import Blame, FailureHandling
 from streamlet._plan.plan import Plan
 from streamlet._scheduler.tasks import WHEN_WOKEN, Host, Task, Threads, sleep, until
@@ -24,8 +25,6 @@ from streamlet._store.status import Counts, StateStatus
 
 MAX_LETTER_BYTES = 8 * 2**20
 """A step that holds this much in dead letters asks for a checkpoint."""
-SETTLED: Final = object()
-"""In place of a result, for a record that was dropped or dead-lettered."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +71,7 @@ class Operator:
         """Left here at a barrier, for the worker's checkpoint to take."""
         self.in_checkpoint = False
         """From when a barrier passes until the coordinator closes its checkpoint."""
-        self.blocked_since: float | None = None
+        self._blocked_since: float | None = None
         self._env = env
         self._host = env.host
         self._retrying = False
@@ -94,6 +93,19 @@ class Operator:
 
     def pending(self) -> int:
         return 0
+
+    def running_step(self) -> str:
+        """The step whose code runs when one of this operator's tasks does."""
+        return self.name
+
+    def charge(self, busy_s: float) -> None:
+        """One of its tasks has had the thread for this long."""
+        self.counts.busy_s += busy_s
+
+    def blocked_s(self, now: float) -> float:
+        """How long it has waited for room on its edges, in all."""
+        since = self._blocked_since
+        return self.counts.blocked_s + (0 if since is None else now - since)
 
     def oldest_batch(self) -> Batch | None:
         """The first that it has taken and not yet passed on in full."""
@@ -179,32 +191,22 @@ class Operator:
         for part in batch.cut(MAX_BATCH_RECORDS):
             for output in self.outputs[port]:
                 if not output.has_room():
-                    self.blocked_since = self._host.now()
+                    self._blocked_since = self._host.now()
                     yield from until(output.has_room)
-                    self.counts.blocked_s += self._host.now() - self.blocked_since
-                    self.blocked_since = None
+                    self.counts.blocked_s += self._host.now() - self._blocked_since
+                    self._blocked_since = None
                 output.send(part)
 
-    def _apply(
-        self, function: Callable[[Any], Any], batch: Batch, blame: Blame = blame_function
-    ) -> Task[tuple[list[Any], Batch]]:
+    def _stage(self, function: Callable[[Any], Any], **options: Any) -> Stage:
+        return Stage(self.name, self.counts, self._settle, function, **options)
+
+    def _apply(self, function: Callable[[Any], Any], batch: Batch) -> Task[tuple[list[Any], Batch]]:
         """Call `function` on each record. Return the results, and the records that they are of."""
-        results: list[Any] = []
-        mended: dict[int, Any] = {}
-        for value in batch.values:
-            try:
-                results.append(function(value))
-            except Exception as error:
-                index = len(results)
-                result, mended[index] = yield from self._settle(
-                    function, value, error, blame, batch, index
-                )
-                results.append(result)
-        if not mended:
-            return results, batch
-        values = [mended.get(index, value) for index, value in enumerate(batch.values)]
-        keep = [result is not SETTLED for result in results]
-        return [r for r in results if r is not SETTLED], batch.with_values(values).where(keep)
+        loop = Chain([self._stage(function)])
+        results, kept = yield from loop.run(batch)
+        if loop.mended or len(kept) < len(batch.values):
+            batch = batch.with_values([loop.mended.get(i, batch.values[i]) for i in kept], kept)
+        return results, batch
 
     def _settle(
         self,
@@ -212,15 +214,13 @@ class Operator:
         record: Any,
         error: Exception,
         blame: Blame,
-        batch: Batch | None = None,
-        index: int = 0,
+        ordinal: int | None = None,
+        origin: Origin | None = None,
     ) -> Task[tuple[Any, Any]]:
         """Ask the handler about a failed call, and retry as it says. Later records wait meanwhile.
 
         Return the result, or `SETTLED`, and the record as the handler last left it.
         """
-        origin = batch.origin(index) if batch else None
-        ordinal = self.counts.records_in + index if batch else None
         attempt = 1
         while retry := self.failures.decide(
             record, error, blame(error), ordinal=ordinal, origin=origin, attempt=attempt

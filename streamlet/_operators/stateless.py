@@ -1,38 +1,119 @@
-"""`map`, `filter`, `flat_map` and `key_by`."""
+"""`map`, `filter` and `flat_map`, and the chains that they form with each other and a source."""
 
+from collections import deque
 from typing import Any
 
-from streamlet._api.nesting import check_nesting, nests_too_deeply
-from streamlet._api.steps import FunctionStep
-from streamlet._dataflow.elements import Batch, no_origin
+from streamlet._api.steps import FunctionStep, Step
+from streamlet._dataflow.elements import Batch, Element
+from streamlet._operators.chain import Chain, Stage
 from streamlet._operators.operator import Environment, Operator
 from streamlet._scheduler.tasks import Task
-from streamlet._state.keys import key_group, unambiguous
+
+TIMED_EVERY_BATCHES = 32
+SMALL_BATCH_RECORDS = 100
+"""A slow function makes batches smaller than this, and each of those is timed."""
 
 
-class _Stateless(Operator):
+class Chainable(Operator):
+    """A step that calls one function for each record, and may call those of the next steps too.
+
+    Such a chained step has no task of its own. It keeps its counts, its handler and its dead
+    letters, and is handed barriers and watermarks directly, as the `Output` of the step before it.
+    """
+
+    def __init__(self, step: Step, env: Environment) -> None:
+        super().__init__(step, env)
+        self._members: list[Chainable] = [self]
+        self._chain: Chain | None = None
+        self._batches = 0
+
+    def can_lead(self) -> bool:
+        """Whether its function's results are its output, as they are."""
+        return True
+
+    def chain_to(self, follower: "Stateless") -> None:
+        self._members.append(follower)
+        follower._members, follower.is_chained = self._members, True
+
+    def running_step(self) -> str:
+        return self._chain.current.step if self._chain else self.name
+
+    def charge(self, busy_s: float) -> None:
+        """The members share the time as they did in the last batch that was timed."""
+        stages = self._chain.stages if self._chain else ()
+        if total_s := sum(stage.spent_s for stage in stages):
+            for stage in stages:
+                stage.counts.busy_s += busy_s * stage.spent_s / total_s
+        else:
+            super().charge(busy_s)
+
+    def blocked_s(self, now: float) -> float:
+        return Operator.blocked_s(self._members[-1], now)
+
+    def _may_take_more(self) -> bool:
+        return all(map(Operator._may_take_more, self._members))
+
+    def _own_stage(self) -> Stage:
+        raise NotImplementedError
+
+    def _run_chain(self, batch: Batch) -> Task[Batch]:
+        if self._chain is None:
+            self._chain = Chain([member._own_stage() for member in self._members])
+        is_due = self._batches % TIMED_EVERY_BATCHES == 0 or len(batch.values) < SMALL_BATCH_RECORDS
+        self._batches += 1
+        clock = self._host.now if is_due and self._members[1:] else None
+        for stage in self._chain.stages if clock else ():
+            stage.spent_s = 0.0
+        results, kept = yield from self._chain.run(batch, clock)
+        return self._members[-1]._output_of(batch.with_values(results, kept))
+
+    def _output_of(self, results: Batch) -> Batch:
+        return results
+
+    def _emit_from_chain(self, batch: Batch) -> Task[None]:
+        return self._members[-1]._emit(batch)
+
+
+class Stateless(Chainable):
+    is_chained = False
+
     def __init__(self, step: FunctionStep, env: Environment) -> None:
         super().__init__(step, env)
         self._function = step.function
 
+    def tasks(self) -> list[Task[None]]:
+        return [] if self.is_chained else super().tasks()
 
-class Map(_Stateless):
+    def has_room(self) -> bool:
+        return True
+
+    def send(self, element: Element) -> None:
+        """A barrier or a watermark, at which a step that holds nothing never waits."""
+        deque(self._handle(element), maxlen=0)
+
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
-        results, batch = yield from self._apply(self._function, batch)
-        yield from self._emit(batch.with_values(results))
+        yield from self._emit_from_chain((yield from self._run_chain(batch)))
 
 
-class Filter(_Stateless):
-    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
-        function = self._function
-        verdicts, batch = yield from self._apply(lambda value: bool(function(value)), batch)
-        yield from self._emit(batch.where(verdicts))
+class Map(Stateless):
+    def _own_stage(self) -> Stage:
+        return self._stage(self._function)
 
 
-class FlatMap(_Stateless):
-    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
-        lists, batch = yield from self._apply(self._expand, batch)
-        yield from self._emit(batch.with_lists(lists))
+class Filter(Stateless):
+    def _own_stage(self) -> Stage:
+        return self._stage(self._function, is_filter=True)
+
+
+class FlatMap(Stateless):
+    def can_lead(self) -> bool:
+        return False
+
+    def _own_stage(self) -> Stage:
+        return self._stage(self._expand)
+
+    def _output_of(self, results: Batch) -> Batch:
+        return results.with_lists(results.values)
 
     def _expand(self, value: Any) -> list[Any]:
         results = self._function(value)
@@ -42,24 +123,3 @@ class FlatMap(_Stateless):
                 "return a list, or use map"
             )
         return [] if results is None else list(results)
-
-
-class KeyBy(_Stateless):
-    """Adds keys and their groups. Its outputs take each record to the group's worker."""
-
-    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
-        function = self._function
-        groups: list[int] = []
-
-        def key_of(value: Any) -> Any:
-            key = function(value)
-            groups.append(key_group(key))
-            return key
-
-        if nests_too_deeply(batch.values):
-            _, batch = yield from self._apply(check_nesting, batch)
-        keys, batch = yield from self._apply(key_of, batch)
-        # An origin cannot cross processes. Dropping it always keeps every parallelism alike.
-        yield from self._emit(
-            Batch(batch.values, batch.times, no_origin, batch.size_bytes, unambiguous(keys), groups)
-        )

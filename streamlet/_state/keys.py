@@ -5,7 +5,7 @@ All of this is part of the checkpoint format. A key that changed group would los
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime, timezone
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 from zlib import crc32
 
@@ -13,6 +13,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 KEY_GROUPS = 256
+T = TypeVar("T")
 
 _TUPLE, _UUID, _DATE, _DATETIME, _LARGE_INT = range(5)
 _ALWAYS_PLAIN = frozenset({str, bytes, type(None)})
@@ -22,6 +23,21 @@ _encode = msgspec.msgpack.Encoder().encode
 def key_group(key: object) -> int:
     """The same in every process, unlike `hash`. Raises for what cannot be a key."""
     return crc32(_encode(key if type(key) in _ALWAYS_PLAIN else _packable(key))) % KEY_GROUPS
+
+
+def key_groups(keys: Collection[Any]) -> list[int]:
+    return [checksum % KEY_GROUPS for checksum in map(crc32, pack_each(keys))]
+
+
+def check_key(key: T) -> T:
+    """Raises for what cannot be a key, as `key_group` does, and costs less for the usual kinds."""
+    kind = type(key)
+    if isinstance(key, tuple) and kind is tuple:
+        for part in key:
+            check_key(part)
+    elif kind is not int:
+        _encode(_packable(key))
+    return key
 
 
 def owner_of(group: int, parallelism: int) -> int:

@@ -17,10 +17,7 @@ PROMPT_S = 1.0
 def report_of(wiring: Wiring, worker: int, now: float, store_holdup: str | None) -> Report:
     report = Report({}, {}, [store_holdup] if store_holdup else [], [], [], {})
     for name, operator in wiring.operators.items():
-        blocked_s = 0 if operator.blocked_since is None else now - operator.blocked_since
-        report.counts[name] = replace(
-            operator.counts, blocked_s=operator.counts.blocked_s + blocked_s
-        )
+        report.counts[name] = replace(operator.counts, blocked_s=operator.blocked_s(now))
         report.pending[name] = operator.pending()
         if state := operator.state_status():
             report.states[name] = state

@@ -1,5 +1,6 @@
 """Builds one worker's operators from the plan, and connects them."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from streamlet._dataflow.mailbox import Mailbox
 from streamlet._dataflow.messages import EdgeId
 from streamlet._operators.joins.join import Join
 from streamlet._operators.joins.latest import JoinLatest
+from streamlet._operators.key_by import KeyBy
 from streamlet._operators.map_batch import MapBatch
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.process import Process
@@ -19,7 +21,7 @@ from streamlet._operators.resource import ResourceOperator
 from streamlet._operators.sink import SinkOperator
 from streamlet._operators.source.event_time import EventTimeOperator
 from streamlet._operators.source.operator import SourceOperator
-from streamlet._operators.stateless import Filter, FlatMap, KeyBy, Map
+from streamlet._operators.stateless import Chainable, Filter, FlatMap, Map, Stateless
 from streamlet._operators.table import TableCopy, TableOwner
 from streamlet._operators.windows.fixed import FixedWindows
 from streamlet._operators.windows.sessions import SessionWindows
@@ -66,7 +68,10 @@ class Wiring:
         """Where each source and resource takes the coordinator's barriers and watermarks."""
         self.resources = [op for op in self.operators.values() if isinstance(op, ResourceOperator)]
         self.exchanges: dict[EdgeId, Exchange] = {}
+        readers = Counter(edge.step for step in plan.steps for edge in step.inputs)
         for step in plan.steps:
+            if self._chain(step, readers):
+                continue
             channels = self._connect(step, plan, env.options.parallelism, mailbox)
             channels = channels or [self.controls[step.name]]
             self.operators[step.name].input = Gate(channels) if channels[1:] else channels[0]
@@ -76,6 +81,20 @@ class Wiring:
             for operator in path.values():
                 if isinstance(operator, EventTimeOperator):
                     operator.source = source
+
+    def _chain(self, step: Step, readers: Counter[Step]) -> bool:
+        """Have a stateless step run in the loop of the one before it, if no other reads that."""
+        operator = self.operators[step.name]
+        if not isinstance(operator, Stateless):
+            return False
+        [edge] = step.inputs
+        before = self.operators[edge.step.name]
+        is_alone = edge.routing is Routing.FORWARD and readers[edge.step] == 1
+        if not (is_alone and isinstance(before, Chainable) and before.can_lead()):
+            return False
+        before.chain_to(operator)
+        before.outputs[edge.output].append(operator)
+        return True
 
     def _connect(self, step: Step, plan: Plan, workers: int, mailbox: Mailbox) -> list[Channel]:
         """Attach the step's inputs to their senders. Return the channels that it reads."""

@@ -46,8 +46,8 @@ class Worker:
     ) -> None:
         options = assignment.options
         self.mailbox = Mailbox(host, assignment.owner, assignment.worker, send)
-        self.running: tuple[str, float] | None = None
-        """The step that has the thread, and since when."""
+        self.running: tuple[Operator, float] | None = None
+        """The operator that has the thread, and since when."""
         self._plan = plan
         self._assignment = assignment
         self._host = host
@@ -142,7 +142,7 @@ class Worker:
         now, scope = self._host.now, self._scopes[operator.name]
         while True:
             began_at = now()
-            self.running = (operator.name, began_at)
+            self.running = (operator, began_at)
             token = running_step.set(scope)
             try:
                 wake_at = next(task, None)
@@ -150,11 +150,11 @@ class Worker:
                 raise
             except BaseException as error:
                 kind = "sink" if isinstance(operator, SinkOperator) else "step"
-                raise as_job_failure(error, f'{kind} "{operator.name}" failed') from error
+                raise as_job_failure(error, f'{kind} "{operator.running_step()}" failed') from error
             finally:
                 self.running = None
                 running_step.reset(token)
-            operator.counts.busy_s += now() - began_at
+            operator.charge(now() - began_at)
             if wake_at is None:
                 return
             yield wake_at

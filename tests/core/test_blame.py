@@ -161,8 +161,12 @@ def test_a_record_or_an_error_that_cannot_be_shown_is_still_a_dead_letter(stream
 
 
 def test_the_columns_of_a_batch_travel_together():
-    batch = Batch([*"abc"], [1, 2, 3], keys=[*"xyz"], groups=[7, 8, 9])
-    for last in ([*batch.cut(2)][1], batch.where([0, 0, 1]), batch.with_values([*"ABc"]).at([2])):
-        assert (last.values, last.times, last.keys, last.groups) == (["c"], [3], ["z"], [9])
+    batch = Batch([*"abc"], [1, 2, 3], keys=[*"xyz"])
+    for last in (
+        [*batch.cut(2)][1],
+        batch.with_values(["c"], [2]),
+        batch.with_values([*"ABc"]).at([2]),
+    ):
+        assert (last.values, last.times, last.keys) == (["c"], [3], ["z"])
     with pytest.raises(ValueError, match="has a column of 3"):
         batch.with_values(["one"])

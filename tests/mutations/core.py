@@ -75,7 +75,7 @@ MUTATIONS = [
         "self._consume(), self._control_while_retrying()]\n\n"
         "    def _control_while_retrying(self):\n"
         "        while True:\n"
-        "            if self._retrying and (element := self.input.take()):\n"
+        "            if any(m._retrying for m in self._members) and (element := self.input.take()):\n"
         "                yield from self._handle(element)\n"
         "            yield WHEN_WOKEN",
     ),
@@ -267,23 +267,39 @@ MUTATIONS = [
         "nesting-at-source",
         "A payload that nests too deeply is a bad record",
         "streamlet/_operators/source/operator.py",
-        "if nests_too_deeply(values):",
-        "if False:",
+        "else check_nesting(self.step",
+        "else (self.step",
         _BLAME + "test_a_payload_may_nest_200_deep_at_any_parallelism",
     ),
     Mutation(
         "nesting-at-key-by",
         "A record that nests too deeply is bad before it has to cross processes",
-        "streamlet/_operators/stateless.py",
+        "streamlet/_operators/key_by.py",
         "if nests_too_deeply(batch.values):",
         "if False:",
         _BLAME + "test_a_record_that_a_function_nests_too_deeply_is_a_dead_letter",
     ),
     Mutation(
+        "nesting-in-quick-json",
+        "Only JSON that cannot nest too deeply goes unchecked",
+        "streamlet/_api/formats.py",
+        "<= 2 * MAX_NESTING or all(",
+        ">= 0 or all(",
+        _BLAME + "test_a_payload_may_nest_200_deep_at_any_parallelism",
+    ),
+    Mutation(
+        "chain-resumes",
+        "A record that is retried in a chain goes on from its own step",
+        "streamlet/_operators/chain.py",
+        "self._run_from(place + 1, going_on, batch)",
+        "self._run_from(len(self.stages), going_on, batch)",
+        "tests/core/test_chains.py::test_only_the_call_that_failed_is_made_again",
+    ),
+    Mutation(
         "columns-together",
         "A batch's columns travel together",
         "streamlet/_dataflow/elements.py",
-        "origin, size_bytes, keys, groups, indexes, self.chunk)",
+        "origin, size_bytes, keys, indexes, self.chunk)",
         "origin, size_bytes)",
         _BLAME + "test_the_columns_of_a_batch_travel_together",
     ),

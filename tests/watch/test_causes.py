@@ -145,6 +145,17 @@ def test_a_slow_function(streamlet, log, parallelism):
     assert text.count("bottleneck") == 1
 
 
+def test_a_slow_function_among_others_in_one_loop(streamlet, log):
+    log.append(range(50_000))
+    body = """
+    def enrich(number):
+        time.sleep(0.005)
+    job.source(Log("in"), id="in").map(abs).map(enrich).filter(bool).discard()
+    """
+    start(streamlet, body)
+    status_saying(streamlet, r'"map:enrich" is the bottleneck \(busy (9\d|100)% ')
+
+
 def test_a_function_that_does_not_return(streamlet, log):
     log.append([1])
     start(streamlet, 'job.source(Log("in"), id="in").map(lambda _: time.sleep(600)).discard()')

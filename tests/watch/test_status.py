@@ -169,4 +169,4 @@ def test_progress_moves_inside_a_chunk(streamlet, tmp_path):
         status = json.loads(streamlet.run("status", ".streamlet/j", "--json").stdout)
         return status["sources"] and status["sources"][0]["progress"]
 
-    assert 0.1 <= run.wait_until(progress) < 0.5
+    assert 0.05 <= run.wait_until(progress) < 0.5

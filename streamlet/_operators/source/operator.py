@@ -1,6 +1,6 @@
 """Turns fetched chunks into batches, and remembers how far each split has been emitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,19 +9,21 @@ from msgspec.structs import replace
 
 from streamlet._api.errors import JobFailed
 from streamlet._api.failures import Origin, blame_format
-from streamlet._api.formats import decode_at_once
-from streamlet._api.nesting import check_nesting, nests_too_deeply
+from streamlet._api.formats import quick_decoder
+from streamlet._api.nesting import check_nesting
 from streamlet._api.sources import Chunk, Record, Split
 from streamlet._api.steps import SourceStep, Step
 from streamlet._api.times import to_micros
 from streamlet._dataflow.elements import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Barrier, Batch
 from streamlet._dataflow.messages import Snapshot
+from streamlet._operators.chain import Stage
 from streamlet._operators.operator import Environment, Operator
 from streamlet._operators.pending_limit import MIN_PENDING_RECORDS
 from streamlet._operators.source.fetcher import Fetcher
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
 from streamlet._operators.source.peek import can_peek, first_watermark
 from streamlet._operators.source.stamping import StampingOperator
+from streamlet._operators.stateless import Chainable
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._store.manifest import SplitState
 
@@ -31,7 +33,7 @@ LEAD_READS = 2
 """How many reads a split may make after it has run too far ahead of the others."""
 
 
-class SourceOperator(StampingOperator):
+class SourceOperator(StampingOperator, Chainable):
     """Decodes what its `Fetcher` has queued. Its `input` brings only barriers and watermarks.
 
     The worker calls `assign` and `align` as the coordinator's messages arrive, and sends it what is
@@ -52,6 +54,7 @@ class SourceOperator(StampingOperator):
         self._decode_position = msgspec.json.Decoder(step.source.position_type).decode
         self._unsaved: dict[str, OpenSplit] = {}
         self._last_saved: dict[str, OpenSplit] = {}
+        self._decoding = self._stage(self._decode_one, blame=blame_format)
         self._batch_records = 1
         self._batch_s = 0.0
 
@@ -95,7 +98,7 @@ class SourceOperator(StampingOperator):
 
     def _peek(self, split: OpenSplit, chunk: Chunk) -> None:
         def record_at(index: int) -> Any:
-            values = [_unless_tombstone(self.step.source.format.decode, chunk.payloads[index])]
+            values = [self._decode_one(chunk.payloads[index])]
             with_records = self.step.with_records
             return (_as_records(values, [index], split.id, chunk) if with_records else values)[0]
 
@@ -142,14 +145,15 @@ class SourceOperator(StampingOperator):
             payloads = chunk.payloads[start : start + most]
             origin = partial(_origin, self.name, split.id, chunk, start)
             batch = Batch(payloads, None, origin, record_bytes * len(payloads))
-            batch.indexes, batch.chunk = range(start, start + len(payloads)), queued
+            if self.step.event_time or self.step.with_records:
+                batch.indexes, batch.chunk = range(start, start + len(payloads)), queued
             batch = yield from self._decode(batch)
             if self.step.stamped_by == self.name:
                 batch = yield from self._stamp(batch, self.step)
             elif not self.step.event_time:
                 batch = Batch(batch.values, None, origin=batch.origin, size_bytes=batch.size_bytes)
                 split.last_record_at, split.idle = queued.fetched_at, False
-            yield from self._emit(batch)
+            yield from self._emit_from_chain(batch)
 
             self.counts.records_in += len(payloads)
             queued.emitted += len(payloads)
@@ -192,22 +196,25 @@ class SourceOperator(StampingOperator):
         quiet_s = until - split.last_record_at
         return quiet_s > 0 and quiet_s >= self.step.idle_after_s
 
+    def can_lead(self) -> bool:
+        return not self.step.with_records and self.step.stamped_by != self.name
+
+    def _own_stage(self) -> Stage:
+        return self._decoding
+
+    def _decode_one(self, payload: bytes | None) -> Any:
+        return None if payload is None else check_nesting(self.step.source.format.decode(payload))
+
     def _decode(self, batch: Batch) -> Task[Batch]:
-        decode: Callable[[Any], Any] = self.step.source.format.decode
-        if not all(batch.values):
-            decode = partial(_unless_tombstone, decode)
-        if (values := decode_at_once(decode, batch.values)) is None:
-            values, batch = yield from self._apply(decode, batch, blame_format)
-        if nests_too_deeply(values):
-            # Decoded again, so that the handler gets the payload, which a dead letter can hold.
-            values, batch = yield from self._apply(
-                lambda payload: check_nesting(decode(payload)), batch, blame_format
-            )
-        if self.step.with_records:
-            values = _as_records(
-                values, batch.indexes or (), batch.chunk.split.id, batch.chunk.chunk
-            )
-        return batch.with_values(values)
+        """And call the functions of the steps that are chained to this one."""
+        quick = quick_decoder(self.step.source.format.decode, batch.values)
+        self._decoding.function = quick or self._decode_one
+        self._decoding.careful = self._decode_one if quick else None
+        batch = yield from self._run_chain(batch)
+        if not self.step.with_records:
+            return batch
+        split, chunk = batch.chunk.split.id, batch.chunk.chunk
+        return batch.with_values(_as_records(batch.values, batch.indexes or (), split, chunk))
 
     def _resize(self, records: int, took_s: float) -> None:
         # An average, since one batch may wait long for credit, which comes back in bursts.
@@ -249,11 +256,9 @@ def _origin(source: str, split: str, chunk: Chunk, start: int, index: int) -> Or
     return Origin(source, split, chunk.details(start + index).position if chunk.details else None)
 
 
-def _unless_tombstone(decode: Callable[[bytes], Any], payload: bytes | None) -> Any:
-    return None if payload is None else decode(payload)
-
-
-def _as_records(values: list[Any], indexes: Sequence[int], split: str, chunk: Chunk) -> list[Any]:
+def _as_records(
+    values: Sequence[Any], indexes: Sequence[int], split: str, chunk: Chunk
+) -> list[Any]:
     if chunk.details is None:
         return [Record(value, None, split, None, None, ()) for value in values]
     return [
