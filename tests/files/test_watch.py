@@ -11,8 +11,18 @@ from streamlet import InvalidJob
 from streamlet_files import FileSource
 from tests.files.jobs import published_records
 from tests.kinesis.jobs import first_listing
+from tests.support.directories import positions
+from tests.support.scale import scaled
 
 REMEMBERED = 1000
+WATCHING = """
+    from streamlet import Job
+    from streamlet_files import FileSink, FileSource
+
+    job = Job("watching")
+    numbers = job.source(FileSource("in/*.jsonl", watch="100ms"), id="in")
+    numbers.sink(FileSink("out", roll_after="50ms"), id="out")
+"""
 
 
 class Gap(Exception):
@@ -82,14 +92,7 @@ def forgetful(watcher, tmp_path):
 
 
 def test_a_job_reads_files_as_they_come_and_resumes(streamlet, tmp_path):
-    job = streamlet.write("""
-        from streamlet import Job
-        from streamlet_files import FileSink, FileSource
-
-        job = Job("watching")
-        numbers = job.source(FileSource("in/*.jsonl", watch="20ms"), id="in")
-        numbers.sink(FileSink("out", roll_after="50ms"), id="out")
-    """)
+    job = streamlet.write(WATCHING)
 
     def arrive(n):
         (tmp_path / "new").write_text(f"{n}\n")
@@ -112,6 +115,29 @@ def test_a_job_reads_files_as_they_come_and_resumes(streamlet, tmp_path):
     wait_for(4)
     run.signal(signal.SIGTERM).wait(0)
     assert sorted(published_records(tmp_path / "out")) == [0, 1, 2, 3]
+
+
+def test_a_job_that_forgets_files_reads_each_once_through_kills(streamlet, tmp_path):
+    (tmp_path / "in").mkdir()
+    total = 0
+
+    def add(count):
+        nonlocal total
+        for n in range(total, total := total + count):
+            (tmp_path / f"in/{n}.jsonl").write_text(f"{n}\n")
+
+    def has_forgotten():
+        return len(positions(tmp_path / ".streamlet/watching")) == REMEMBERED + 1
+
+    add(REMEMBERED + 10)  # A job that does not watch reads these with no checkpoint for each.
+    streamlet.run("submit", streamlet.write(WATCHING.replace(', watch="100ms"', "")))
+    for parallelism in (2, 1):
+        add(scaled(5, soak=2500))
+        run = streamlet.start("submit", streamlet.write(WATCHING), "--parallelism", parallelism)
+        run.wait_until(lambda: len(published_records(tmp_path / "out")) >= total, timeout_s=600)
+        run.wait_until(has_forgotten)
+        run.kill()
+    assert sorted(published_records(tmp_path / "out")) == list(range(total))
 
 
 def test_what_it_remembers_is_bounded_and_no_file_is_read_twice(watcher):
