@@ -120,6 +120,9 @@ class KeyedStep(Step):
     def migration_of(self, part: str) -> Function | None:
         return self.migrate if part == STATE else self.migrate_held.get(part)
 
+    def parts_to_migrate(self, misfits: frozenset[str]) -> frozenset[str]:
+        return misfits
+
     def check_folded(self, state: Any) -> Any:
         try:
             return msgspec.convert(None, self.state_type) if state is None else state
@@ -187,6 +190,10 @@ class JoinLatestStep(KeyedStep):
 
     def needs_event_time(self) -> str | None:
         return "join_latest"
+
+    def parts_to_migrate(self, misfits: frozenset[str]) -> frozenset[str]:
+        rights = {STATE, RIGHT}
+        return misfits | rights if misfits & rights else misfits
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,6 +1,6 @@
 """The fluent API after `window`."""
 
-import heapq
+import operator
 from bisect import bisect_left
 from collections.abc import Callable
 from types import GenericAlias
@@ -79,25 +79,36 @@ class WindowedStream(Generic[K, T]):
         by: Callable[[T], Any],
         type: TypeForm[T],
         id: str,
+        with_ties: bool = False,
         migrate: Callable[[Any], Any] | None = None,
         on_failure: FailureHandler[T] | None = None,
     ) -> FoldedStream[WindowResult[K, list[T]], T]:
-        """Each window's `n` largest records, largest first. Of equals, the first to come stay."""
+        """Each window's `n` largest records, largest first.
+
+        Of those that are equal to the last, the first to come stay, or `with_ties` all do.
+        """
         check_count(n, "the n of top")
         check_function(by, "by", "value")
         check_function(migrate, "migrate", "old", optional=True)
+        gets_in = operator.ge if with_ties else operator.gt
 
         def add(kept: list[Any], value: Any) -> list[Any]:
             rank = by(value)
             if not kept:
                 max(rank, rank)  # One with no order must fail now, not each record after it.
-            elif len(kept) >= n and not rank > by(kept[n - 1]):
+            elif len(kept) >= n and not gets_in(rank, by(kept[n - 1])):
                 return kept
             place = bisect_left(kept, True, key=lambda other: rank > by(other))
-            return [*kept[:place], value, *kept[place : n - 1]]
+            return cut([*kept[:place], value, *kept[place:]])
 
         def merge(kept: list[Any], more: list[Any]) -> list[Any]:
-            return heapq.nlargest(n, kept + more, key=by)
+            return cut(sorted(kept + more, key=by, reverse=True))
+
+        def cut(ranked: list[Any]) -> list[Any]:
+            if not with_ties or len(ranked) <= n:
+                return ranked[:n]
+            last = by(ranked[n - 1])
+            return ranked[: bisect_left(ranked, True, key=lambda other: last > by(other))]
 
         state: Any = GenericAlias(list, type)
         each = None if migrate is None else lambda old: list(map(migrate, old))

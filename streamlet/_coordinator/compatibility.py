@@ -23,7 +23,7 @@ _TIMERS_NEED = {"on_timer": EVENT, "on_clock_timer": CLOCK, IN_ORDER: RELEASE}
 class _Mismatch(NamedTuple):
     reason: str
     needs_migrate: bool = False
-    is_migrated: bool = False
+    migrated_parts: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Review:
     number: int
     kept: dict[str, StepState] = field(default_factory=dict)
     before_deploy: dict[str, StepState | None] = field(default_factory=dict)
+    migrated_parts: dict[str, frozenset[str]] = field(default_factory=dict)
     migrating: dict[str, str] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
@@ -74,7 +75,8 @@ def review(
         # What a deploy dropped comes first, so that going back to the old job finds it again.
         for state in filter(None, (manifest.before_deploy.get(name), stored)):
             mismatch = _mismatch(step, state, store, thorough=thorough or name in drop_state)
-            if mismatch and mismatch.is_migrated:
+            if mismatch and mismatch.migrated_parts:
+                found.migrated_parts[name] = mismatch.migrated_parts
                 found.migrating[name], mismatch = mismatch.reason, None
             if mismatch is None:
                 found.kept[name] = state
@@ -156,7 +158,8 @@ def _keyed_mismatch(
     for part, reason in misfits.items():
         if not step.migration_of(part):
             return _Mismatch(reason, needs_migrate=part != IN_ORDER)
-    return _Mismatch("; ".join(misfits.values()), is_migrated=True) if misfits else None
+    parts = step.parts_to_migrate(frozenset(misfits))
+    return _Mismatch("; ".join(misfits.values()), migrated_parts=parts) if misfits else None
 
 
 def _misfits(layout: Layout, state: KeyedState, store: Store, thorough: bool) -> dict[str, str]:

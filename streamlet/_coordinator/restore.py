@@ -69,10 +69,7 @@ class Restore:
             log.warning('the state of "%s" is dropped, as --drop-state asks: %s', name, reason)
         for name, reason in found.migrating.items():
             log.info('the state of "%s" is migrated: %s', name, reason)
-        submit.migrating, steps = (
-            frozenset(found.migrating),
-            starting_states(submit.plan, found.kept),
-        )
+        submit.migrating, steps = found.migrated_parts, starting_states(submit.plan, found.kept)
         sources = []
         for step in self._submit.plan.of(SourceStep):
             known = steps.get(step.name)

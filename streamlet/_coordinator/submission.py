@@ -16,8 +16,8 @@ class Submission:
     options: Options
     host: Host
     calls: StoreCalls
-    migrating: frozenset[str] = frozenset()
-    """The steps whose state the last restore found to need their `migrate`."""
+    migrating: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By step, the parts of its state that the last restore found to need its `migrate`."""
     checked: frozenset[str] = frozenset()
     """The steps that have held state that would not come back."""
     has_timed_out: bool = False

@@ -26,8 +26,8 @@ class Assignment:
     job_id: str
     checkpoint: int
     keyed: dict[str, KeyedState]
-    migrating: frozenset[str]
-    """The steps whose stored state must pass through their `migrate`."""
+    migrating: dict[str, frozenset[str]]
+    """By step, the parts of its stored state that must pass through its `migrate`."""
     checked: frozenset[str]
     """The steps that have held state that would not come back, and now check after each call."""
     after_timeout: bool

@@ -108,7 +108,7 @@ def preview(plan: Plan, store: Store) -> Iterator[str]:
         if step.name in found.migrating and isinstance(state := found.kept[step.name], KeyedState):
             layout = Layout(step)
             for rows in read_rows(store, state):
-                layout.migrate(rows, state)
+                layout.migrate(rows, state, found.migrated_parts[step.name])
 
 
 def rewind(store: Store, source: str, to: datetime) -> None:

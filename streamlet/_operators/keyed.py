@@ -18,10 +18,10 @@ from streamlet._dataflow.elements import (
 from streamlet._dataflow.messages import Snapshot
 from streamlet._dataflow.sizes import record_sizes
 from streamlet._operators.operator import Environment, Operator
-from streamlet._plan.state_types import holds_mutables, is_mutable, part_of
+from streamlet._plan.state_types import holds_mutables, part_of
 from streamlet._scheduler.tasks import AT_ONCE, WHEN_WOKEN, Task
 from streamlet._state.cache import ABSENT, Cache
-from streamlet._state.copies import detached
+from streamlet._state.copies import copier_of
 from streamlet._state.keys import groups_of
 from streamlet._state.layout import Layout
 from streamlet._state.snapshots import StateSnapshots
@@ -31,6 +31,8 @@ from streamlet._state.values import Misfit
 from streamlet._store.status import StateStatus
 
 MEASURE_EVERY_TIMERS = 20
+MAX_HELD_RESULTS = 10_000
+"""Each record of a batch may have any number, as in a join on a hot key."""
 
 
 class LateRecord(Exception):
@@ -65,7 +67,7 @@ class KeyedOperator(Operator):
         can_share = layout.is_mutable and not layout.is_map
         self._copies_records = can_share and holds_mutables(part_of(layout.schema, STATE))
         self._copies_new_state = can_share and not self._copies_records
-        self._copies_held = [is_mutable(part_of(layout.schema, part)) for part in step.held_types]
+        self._copy_held = [copier_of(layout.schema, part) for part in step.held_types]
         self._is_checked = step.name in env.assignment.checked
         self._is_draining = self._fired_early = False
         self._out_values: list[Any] = []
@@ -79,7 +81,7 @@ class KeyedOperator(Operator):
         return self._snapshots.restore(
             stored,
             groups_of(assignment.worker, assignment.options.parallelism),
-            migrate=self.name in assignment.migrating,
+            migrate=assignment.migrating.get(self.name, frozenset()),
             ttl_from=self.watermark if self.is_timed else self.wall(),
             on_keys=self._on_restored,
         )
@@ -144,6 +146,9 @@ class KeyedOperator(Operator):
                 again = partial(on_record, port, key, time)
                 ordinal = self.counts.records_in + index
                 yield from self._settle(again, value, error, blame_function, ordinal)
+            if len(self._out_values) >= MAX_HELD_RESULTS:
+                yield from self._flush(batch.times is not None)
+                yield AT_ONCE
         self.state.release()
         yield from self._flush(batch.times is not None, batch.size_bytes)
         yield from self._emit_late()
@@ -154,18 +159,14 @@ class KeyedOperator(Operator):
         yield from self._fire_due(WATERMARK, self.watermark)
         self._broadcast(Watermark(self.watermark, watermark.active))
 
-    def _hold(self, port: int, key: Any, time: int, value: Any, is_matched: bool = False) -> None:
-        self.state.hold(
-            port, key, (time, detached(value) if self._copies_held[port] else value, is_matched)
-        )
-
     def _hold_in_order(self, port: int, key: Any, time: int, value: Any) -> None:
         """A key that holds records has one timer for them, at the time of its earliest."""
         if time < self.watermark:
             self._on_late(port, key, time, value)
             return
         first, _ = self._first_held(key)
-        self._hold(port, key, time, value)
+        copy = self._copy_held[port]
+        self.state.hold(port, key, (time, copy(value) if copy else value, False))
         if time < first:
             self.state.set_timer(key, time, RELEASE)
             self.state.cancel_timer(key, first, RELEASE)
@@ -176,7 +177,7 @@ class KeyedOperator(Operator):
     def _first_held(self, key: Any) -> tuple[int, int]:
         """The time and the port of the record whose turn is next. In a tie, the last port's."""
         first = NEVER, 0
-        for port in range(len(self._copies_held)):
+        for port in range(len(self._copy_held)):
             if (time := self.state.first_held(port, key)) is not None and time <= first[0]:
                 first = time, port
         return first

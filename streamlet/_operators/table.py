@@ -64,7 +64,7 @@ class TableCopy(Operator):
         yield from StateSnapshots(layout, cache, env.calls, env.options.state_file_bytes).restore(
             env.assignment.keyed[name],
             ALL_GROUPS,
-            migrate=name in env.assignment.migrating,
+            migrate=env.assignment.migrating.get(name, frozenset()),
             ttl_from=BEFORE_TIME,
             on_keys=lambda keys: self._update([(key, cache.values[key]) for key in keys]),
         )

@@ -76,10 +76,10 @@ def is_mutable(schema: Schema) -> bool:
     return has_kind(schema, _MUTABLE)
 
 
-def holds_mutables(schema: Schema) -> bool:
-    """Whether a state can have something inside it that can be changed in place."""
-    inside = {path: kind for path, kind in schema.items() if path != "state"}
-    return is_mutable(inside) or schema["state"] == "Any"
+def holds_mutables(schema: Schema, part: str = STATE) -> bool:
+    """Whether a part's values can have something inside them that can be changed in place."""
+    inside = {path: kind for path, kind in schema.items() if path != part}
+    return is_mutable(inside) or schema[part] == "Any"
 
 
 def removed_fields(stored: Schema, current: Schema) -> list[str]:

@@ -1,7 +1,8 @@
 """Records that wait in state, in order of time: for a join's other side, or for their turn."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +12,7 @@ from streamlet._state.subkeys import AFTER_ALL
 from streamlet._state.values import ValueCodec
 
 MAX_IN_ROW = 64
+MAX_POPPED = 1000
 Waiting = tuple[int, Any, bool]
 """A record's time, its value, and whether it has found a match."""
 _time_of = itemgetter(0)
@@ -36,14 +38,16 @@ class Buffer:
     def __contains__(self, key: Any) -> bool:
         return key in self.in_row or key in self.stored
 
-    def add(self, key: Any, record: Waiting) -> None:
+    def add(self, key: Any, record: Waiting) -> bool:
+        """Return whether it is the key's only one."""
         records = self.in_row.get(key)
         if records is None:
             self.in_row[key] = [record]
-            return
+            return key not in self.stored
         insort(records, record, key=_time_of)
         if len(records) > MAX_IN_ROW:
             self.crowded[key] = None
+        return False
 
     def first_time(self, key: Any) -> int | None:
         time = records[0][0] if (records := self.in_row.get(key)) else None
@@ -58,31 +62,49 @@ class Buffer:
         if key in self.stored:
             id, row = next(self._scan(key))
             if not records or _time_in(id) <= records[0][0]:
-                count, number = self.stored.pop(key)
-                if count > 1:
-                    self.stored[key] = count - 1, number
-                self._entries.put(id, b"")
-                record: Waiting = self._codec.decode(row)[0]
-                return record
+                return self._take_stored(key, [(id, row)])[0]
         if len(records) == 1:
             del self.in_row[key]
         return records.pop(0)
 
-    def between(self, key: Any, first: int, last: int, *, mark: bool) -> list[Waiting]:
+    def pop_before(self, key: Any, time: int) -> tuple[Sequence[Waiting], int | None]:
+        """Those from before `time`, or the first of very many, and the time of the next."""
+        records = self.in_row.get(key)
+        if key not in self.stored:
+            if records is None:
+                return (), None
+            if records[-1][0] < time:
+                return self.in_row.pop(key), None
+        taken: list[Waiting] = []
+        if key in self.stored:
+            rows = list(islice(self._scan(key, stop=_packed(time)), MAX_POPPED))
+            taken = self._take_stored(key, rows)
+            if len(taken) == MAX_POPPED:
+                time = taken[-1][0]
+        if records and (count := bisect_left(records, time, key=_time_of)):
+            taken = sorted(taken + records[:count], key=_time_of)
+            del records[:count]
+            if not records:
+                del self.in_row[key]
+        return taken, self.first_time(key)
+
+    def between(self, key: Any, first: int, last: int, mark: bool) -> Sequence[Waiting]:
         """Both times are included. With `mark`, those records have found a match."""
-        records = self.in_row.get(key, [])
-        start = bisect_left(records, first, key=_time_of)
-        found = records[start : bisect_right(records, last, key=_time_of)]
-        if mark:
-            records[start : start + len(found)] = [(time, value, True) for time, value, _ in found]
+        found: Sequence[Waiting] = ()
+        if records := self.in_row.get(key):
+            start = bisect_left(records, first, key=_time_of)
+            found = records[start : bisect_right(records, last, key=_time_of)]
+            for index, (time, value, _) in enumerate(found, start) if mark else ():
+                records[index] = time, value, True
         if key not in self.stored:
             return found
+        older = []
         for id, row in self._scan(key, _packed(first), _packed(last + 1)):
             [(time, value, is_matched)] = self._codec.decode(row)
-            found.append((time, value, is_matched))
+            older.append((time, value, is_matched))
             if mark and not is_matched:
                 self._entries.put(id, self._codec.encode([(time, value, True)]))
-        return sorted(found, key=_time_of)
+        return sorted([*older, *found], key=_time_of)
 
     def store(self, key: Any) -> None:
         """Raises `Misfit`."""
@@ -110,6 +132,14 @@ class Buffer:
     def remove(self, key: Any) -> None:
         self.in_row.pop(key, None)
         self.stored.pop(key, None)
+
+    def _take_stored(self, key: Any, rows: list[tuple[bytes, bytes]]) -> list[Waiting]:
+        count, number = self.stored.pop(key)
+        if count > len(rows):
+            self.stored[key] = count - len(rows), number
+        for id, _ in rows:
+            self._entries.put(id, b"")
+        return [record for [record] in self._codec.decode_all([row for _, row in rows])]
 
     def _scan(
         self, key: Any, start: bytes = b"", stop: bytes = AFTER_ALL

@@ -134,7 +134,7 @@ class Cache:
         try:
             return self._with_more(key, b"" if value is ABSENT else self._layout.rows.encode(value))
         except Misfit as error:
-            raise _of_key(key, error) from None
+            raise of_key(key, error) from None
 
     def memory_bytes(self) -> int:
         times = sum(map(len, self.queues)) + len(self.expiries)
@@ -220,7 +220,7 @@ class Cache:
             try:
                 buffer.store(key := buffer.crowded.popitem()[0])
             except Misfit as error:
-                raise self._unfit(_of_key(key, error)) from None
+                raise self._unfit(of_key(key, error)) from None
 
     def _unfit(self, error: Misfit) -> UnfitState:
         fix = "make the value fit the type that the step declares, or widen that type"
@@ -279,5 +279,5 @@ class Cache:
         return size_bytes + (_TIME_BYTES if key in self.last_seen else 0)
 
 
-def _of_key(key: Any, error: Misfit) -> Misfit:
+def of_key(key: Any, error: Misfit) -> Misfit:
     return Misfit(printable(f"the state of the key {key!r} would not load again: {error}"))

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from streamlet._plan.state_types import Schema, holds_mutables, is_mutable, part_of
 from streamlet._state.records import IMMUTABLE, field_names, with_fields
 
 
@@ -20,6 +21,17 @@ def detached(value: Any, copy_other: Callable[[Any], Any] | None = None) -> Any:
         return _copied(value, copy_other)
     except RecursionError:  # It contains itself, which `deepcopy` allows for.
         return deepcopy(value)
+
+
+def copier_of(schema: Schema, part: str) -> Callable[[Any], Any] | None:
+    """The cheapest way to detach a value of that part's type. None if it needs no copy."""
+    if not is_mutable(schema := part_of(schema, part)):
+        return None
+    return detached if holds_mutables(schema, part) else _shallow_copy
+
+
+def _shallow_copy(value: Any) -> Any:
+    return value.__copy__() if isinstance(value, Struct) else copy(value)  # type: ignore[attr-defined]
 
 
 def _copied(value: Any, other: Callable[[Any], Any] | None) -> Any:

@@ -89,13 +89,13 @@ class Layout:
         parts = zip([STATE, *self.step.held_types], codecs, [values, *held], strict=False)
         return {part: (codec, list(filter(None, data))) for part, codec, data in parts}
 
-    def migrate(self, rows: Rows, stored: KeyedState) -> Rows:
-        """Pass each stored value through the step's `migrate`."""
+    def migrate(self, rows: Rows, stored: KeyedState, parts: frozenset[str]) -> Rows:
+        """Pass each stored value of those parts through the step's `migrate`."""
         was_map = any(schema[STATE] == MAP for schema in stored.schemas())
         migrated: dict[bytes, bytes] = {}
         for id, row in zip(*rows, strict=True):
             try:
-                migrated.update(self._migrate_row(id, row, was_map))
+                migrated.update(self._migrate_row(id, row, was_map, parts))
             except Exception as error:
                 subject = printable(f'the state of "{self.step.name}" for the key {key_of(id)!r}')
                 fix = "mend migrate=, or go back to the old job: its checkpoint is as it was"
@@ -103,16 +103,18 @@ class Layout:
                 raise JobFailed(report(problem, *user_lines(error), fix)) from error
         return Rows.sorted(migrated)
 
-    def _migrate_row(self, id: bytes, data: bytes, was_map: bool) -> Iterator[tuple[bytes, bytes]]:
+    def _migrate_row(
+        self, id: bytes, data: bytes, was_map: bool, parts: frozenset[str]
+    ) -> Iterator[tuple[bytes, bytes]]:
         if (kind := kind_of(id)) in BUFFERED:
-            yield id, self._migrate_held(BUFFERED.index(kind), data)
+            yield id, self._migrate_held(BUFFERED.index(kind), data, parts)
             return
         row = unpack_row(data)
         row.buffers = [
-            (self._migrate_held(port, records), count, number)
+            (self._migrate_held(port, records, parts), count, number)
             for port, (records, count, number) in enumerate(row.buffers)
         ]
-        if row.value and self.step.migrate and (kind == MAPPED or not was_map):
+        if row.value and STATE in parts and (kind == MAPPED or not was_map):
             new = self._migrate_value(decode_plain(row.value))
             if kind == MAPPED:
                 row.value = self.values.encode(new)
@@ -135,9 +137,9 @@ class Layout:
             return [(start, end, migrate(value)) for start, end, value in old]
         return {end: migrate(value) for end, value in old.items()} if self._window else migrate(old)
 
-    def _migrate_held(self, port: int, data: bytes) -> bytes:
-        migrate = self.step.migration_of(list(self.step.held_types)[port])
-        if not (data and migrate):
+    def _migrate_held(self, port: int, data: bytes, parts: frozenset[str]) -> bytes:
+        part = list(self.step.held_types)[port]
+        if not (data and part in parts and (migrate := self.step.migration_of(part))):
             return data
         records = [(time, migrate(old), matched) for time, old, matched in decode_plain(data)]
         return self.buffers[port].encode(records)

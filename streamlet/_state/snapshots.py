@@ -30,17 +30,17 @@ class StateSnapshots:
         stored: KeyedState,
         groups: range,
         *,
-        migrate: bool,
+        migrate: frozenset[str],
         ttl_from: int,
         on_keys: Callable[[list[Any]], None],
     ) -> Task[None]:
         """A key that was saved with no ttl counts its from `ttl_from`, if time has begun."""
-        self._rewrites_all = migrate or not stored.layers
+        self._rewrites_all = bool(migrate) or not stored.layers
         since = ttl_from if ttl_from > BEFORE_TIME else None
         take = partial(Cursor(self._calls.store, stored, groups).take, self._file_bytes)
         while stored.schemas() and (rows := (yield from self._calls.call(take))).ids:
             if migrate:
-                rows = self._layout.migrate(rows, stored)
+                rows = self._layout.migrate(rows, stored, migrate)
             self._cache.in_use = True
             on_keys(self._cache.add(rows, changed=self._rewrites_all, ttl_from=since))
             self._cache.release()

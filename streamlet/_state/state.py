@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streamlet._state.buffers import Waiting
-from streamlet._state.cache import ABSENT, Cache
+from streamlet._state.cache import ABSENT, Cache, of_key
 from streamlet._state.keys import holds_datetime
 from streamlet._state.layout import Layout
 from streamlet._state.open_map import OpenMap
@@ -21,6 +21,7 @@ from streamlet._state.timers import (
     timer_of,
     times_of,
 )
+from streamlet._state.values import Misfit
 
 DUE_KEYS = 1000
 """How many keys with timers are fetched from the disk at a time, if they are small."""
@@ -93,9 +94,19 @@ class State:
         elif len(map) != self.get(key):
             self.put(key, len(map))
 
-    def hold(self, port: int, key: Any, record: Waiting) -> None:
-        self.put(key, self._values.get(key, ABSENT))
-        self._buffers[port].add(key, record)
+    def hold(self, port: int, key: Any, record: Waiting) -> bool:
+        """Return whether it is the only one that waits there."""
+        if key not in self._cache.changed:
+            self._cache.changed[key] = key in self._values
+        self._values.setdefault(key, ABSENT)
+        return self._buffers[port].add(key, record)
+
+    def check_held(self, port: int, key: Any, value: Any) -> None:
+        """Raises `Misfit` if a record that waited there would not come back."""
+        try:
+            self._layout.buffers[port].encode([(0, value, False)])
+        except Misfit as error:
+            raise of_key(key, error) from None
 
     def first_held(self, port: int, key: Any) -> int | None:
         """The time of the earliest record that waits."""
@@ -105,12 +116,15 @@ class State:
         """The earliest. Only a timer may call this, after which an empty key is forgotten."""
         return self._buffers[port].pop(key)
 
-    def find_held(self, port: int, key: Any, span: tuple[int, int], *, mark: bool) -> list[Waiting]:
-        """Those from one time to another, both included. `mark` notes that they have a match."""
-        if mark:
-            self.edit(key)
-        buffer = self._buffers[port]
-        return buffer.between(key, *span, mark=mark) if key in buffer else []
+    def free_held(self, port: int, key: Any, before: int) -> tuple[Sequence[Waiting], int | None]:
+        """Like `take_held`, for some from `before` a time. With them, the time of the next."""
+        return self._buffers[port].pop_before(key, before)
+
+    def find_held(
+        self, port: int, key: Any, first: int, last: int, mark: bool = False
+    ) -> Sequence[Waiting]:
+        """Both times are included. `mark` notes that they have a match, and needs a `hold` next."""
+        return self._buffers[port].between(key, first, last, mark)
 
     def timers(self, key: Any, kind: Kind = EVENT) -> list[int]:
         return times_of(self._timers.get(key, ()), kind)
@@ -132,10 +146,10 @@ class State:
         old = self._timers.get(key)
         if time >= NEVER or (old and min(old) <= time << KIND_BITS | kind):
             return
-        others = list(old or ())
+        later = min(old) if old else None
         self.set_timer(key, time, kind)
-        for timer in others:
-            self.cancel_timer(key, timer >> KIND_BITS, timer & KIND_MASK)
+        if later is not None:
+            self.cancel_timer(key, later >> KIND_BITS, kind)
 
     def cancel_timer(self, key: Any, time: int, kind: Kind = EVENT) -> None:
         if self._take_timer(key, timer := timer_of(time, kind)):

@@ -155,7 +155,7 @@ MUTATIONS = [
         "migration-is-whole",
         "The first checkpoint after a migration rewrites every key",
         "streamlet/_state/snapshots.py",
-        "= migrate or not stored.layers",
+        "= bool(migrate) or not stored.layers",
         "= not stored.layers",
         _MIGRATING + "test_each_value_is_migrated_once_whether_or_not_its_key_is_used",
     ),

@@ -5,10 +5,8 @@ from typing import Any
 
 from streamlet._api.steps import JOIN_SIDES, JoinStep
 from streamlet._api.times import BEFORE_TIME, END_OF_TIME
-from streamlet._dataflow.elements import MAX_BATCH_RECORDS
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
-from streamlet._state.copies import detached
 from streamlet._state.timers import CLOCK, EVENT, NEVER, Kind
 
 _PORTS = 0, 1
@@ -17,8 +15,8 @@ _PORTS = 0, 1
 class Join(KeyedOperator):
     """Pairs each record with those that wait on the other side, and then lets it wait too.
 
-    It waits until the last time at which a match may lie. A key has one timer, for the first of
-    its records to reach that.
+    It waits until its deadline, the last time at which a match may lie. A key has one timer,
+    which frees all its records that are past theirs.
     """
 
     def __init__(self, step: JoinStep, env: Environment) -> None:
@@ -35,10 +33,16 @@ class Join(KeyedOperator):
             self._drained_clocks = ()
 
     def view(self, key: Any) -> Any:
+        now = self.watermark if self.is_timed else self.wall()
         held = [
-            self.state.find_held(port, key, (BEFORE_TIME, NEVER), mark=False) for port in _PORTS
+            [
+                value
+                for time, value, _ in self.state.find_held(port, key, BEFORE_TIME, NEVER)
+                if self._span(port, time)[1] >= now
+            ]
+            for port in _PORTS
         ]
-        return tuple([value for _, value, _ in side] for side in held) if any(held) else None
+        return tuple(held) if any(held) else None
 
     def _span(self, port: int, time: int) -> tuple[int, int]:
         """The first and the last time of a record on the other side that would match."""
@@ -46,7 +50,7 @@ class Join(KeyedOperator):
             ends = self._window._ends(time)
             return self._window._start(ends[-1]), ends[0] - 1
         least, most = self._reach[port]
-        return time + least, min(time + most, NEVER)
+        return time + least, time + most
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         state, other = self.state, 1 - port
@@ -55,45 +59,51 @@ class Join(KeyedOperator):
         elif time < self.watermark:
             if self._has_ttl:
                 time = self.watermark
-            # It is late if the earliest record that could match it may have gone.
-            elif (
-                self._is_bounded
-                and self._span(other, self._span(port, time)[0])[1] < self.watermark
-            ):
+            elif self._is_bounded and self._is_late(port, time):
                 self._late.append((time, value))
                 return
         if self._is_checked:  # Before it marks a match, which could not be undone.
-            self._layout.buffers[port].encode([(time, value, False)])
+            state.check_held(port, key, value)
 
-        span = self._span(port, time)
-        matches = state.find_held(other, key, span, mark=self._keeps_unmatched[other])
+        first, deadline = self._span(port, time)
+        matches = state.find_held(other, key, first, deadline, self._keeps_unmatched[other])
         for its_time, match, _ in matches:
-            match = detached(match) if self._copies_held[other] else match
-            self._collect([(match, value) if port else (value, match)], max(time, its_time))
-        self._hold(port, key, time, value, bool(matches))
-        state.wake_by(key, span[1], self._timer_kind)
+            match = copy(match) if (copy := self._copy_held[other]) else match
+            self._out_values.append((match, value) if port else (value, match))
+            self._out_times.append(its_time if its_time > time else time)
+        value = copy(value) if (copy := self._copy_held[port]) else value
+        is_alone = state.hold(port, key, (time, value, bool(matches)))
+        # Most keys have one record a side. It costs less to free the second with the first.
+        if not (matches and is_alone):
+            state.wake_by(key, deadline, self._timer_kind)
+
+    def _is_late(self, port: int, time: int) -> bool:
+        """Whether the earliest record that could match it may have been freed."""
+        earliest, _ = self._span(port, time)
+        return self._span(1 - port, earliest)[1] < self.watermark
 
     def _on_timer(self, kind: Kind, key: Any, time: int) -> None:
-        """Frees what no record can match any more: many by several timers, to bound the output."""
-        state = self.state
-        passed = max(time, self.watermark - 1) if kind == EVENT else time
+        """Many records take several turns, since the timer is then set for a time that is past."""
+        now = self.watermark if kind == EVENT and self.watermark > time else time + 1
         next_at = NEVER
         for port in _PORTS:
-            for _ in range(MAX_BATCH_RECORDS):
-                if (last := self._deadline(port, key)) > passed:
-                    break
-                its_time, value, is_matched = state.take_held(port, key)
-                if self._keeps_unmatched[port] and not is_matched:
-                    self._collect([(None, value) if port else (value, None)], max(its_time, last))
-            next_at = min(next_at, last)
-        state.wake_by(key, next_at, self._timer_kind)
+            still_in_reach, _ = self._span(1 - port, now)
+            freed, earliest = self.state.free_held(port, key, still_in_reach)
+            for its_time, value, is_matched in freed if self._keeps_unmatched[port] else ():
+                if not is_matched:
+                    stamp = max(its_time, self._span(port, its_time)[1])
+                    self._collect([(None, value) if port else (value, None)], stamp)
+            if earliest is not None:
+                next_at = min(next_at, self._span(port, earliest)[1])
+        if next_at < NEVER:
+            self.state.set_timer(key, next_at, self._timer_kind)
 
     def _on_restored(self, keys: Sequence[Any]) -> None:
-        """A deploy may have changed the bound, or set a ttl where there was none."""
+        """A deploy may have changed the bound, or whether it is in event time or on the clock."""
+        state, unused = self.state, CLOCK if self.is_timed else EVENT
         for key in keys:
-            first = min(self._deadline(port, key) for port in _PORTS)
-            self.state.wake_by(key, first, self._timer_kind)
-
-    def _deadline(self, port: int, key: Any) -> int:
-        time = self.state.first_held(port, key)
-        return NEVER if time is None else self._span(port, time)[1]
+            for time in state.timers(key, unused):
+                state.cancel_timer(key, time, unused)
+            for port in _PORTS:
+                if (earliest := state.first_held(port, key)) is not None:
+                    state.wake_by(key, self._span(port, earliest)[1], self._timer_kind)

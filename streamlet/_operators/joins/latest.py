@@ -6,7 +6,6 @@ from streamlet._api.steps import JoinLatestStep
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._operators.operator import Environment
 from streamlet._state.cache import ABSENT
-from streamlet._state.copies import detached
 
 
 class JoinLatest(KeyedOperator):
@@ -17,6 +16,7 @@ class JoinLatest(KeyedOperator):
     def __init__(self, step: JoinLatestStep, env: Environment) -> None:
         super().__init__(step, env)
         self._ttl = step.ttl_micros
+        self._copy = self._copy_held[1] or (lambda right: right)
 
     def view(self, key: Any) -> Any:
         return (latest := super().view(key)) and latest[1]
@@ -25,7 +25,7 @@ class JoinLatest(KeyedOperator):
         latest = self.state.get(key)
         if port == 0:
             is_gone = latest is ABSENT or (self._ttl and time > latest[0] + self._ttl)
-            self._collect([(value, None if is_gone else detached(latest[1]))], time)
+            self._collect([(value, None if is_gone else self._copy(latest[1]))], time)
         elif latest is ABSENT or time >= latest[0]:
             self.state.put(key, (time, value))
             if self._ttl:
@@ -36,4 +36,4 @@ class JoinLatest(KeyedOperator):
         if port == 0:
             super()._on_late(port, key, time, value)
         else:
-            self._on_record(port, key, time, detached(value))
+            self._on_record(port, key, time, self._copy(value))
