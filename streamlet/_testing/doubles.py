@@ -37,9 +37,14 @@ class GivenRecords(Source[Any, int]):
         self.one_by_one = False
         self.records_of: dict[str, list[Any]] = {SPLIT: []}
 
-    def append(self, records: Iterable[Any]) -> None:
+    def append(self, records: Sequence[Any]) -> None:
+        self.payloads_of(records)  # One that cannot be encoded fails the test's call, not the job.
         self.records_of[SPLIT] += records
         self.reading.add(SPLIT)
+
+    def payloads_of(self, records: Sequence[Any]) -> list[bytes | None]:
+        values = [record.value if isinstance(record, Record) else record for record in records]
+        return [v if v is None or isinstance(v, bytes) else self.encode(v) for v in values]
 
     def stop_after(self, limit: int | None) -> None:
         self.limit, self.finite, self.reading = limit, limit is None, set(self.records_of)
@@ -88,8 +93,7 @@ class _Reader(SplitReader[int]):
                 place + 1, position, key=record.key, time=record.time, headers=record.headers
             )
 
-        values = [record.value if isinstance(record, Record) else record for record in given]
-        payloads = [v if v is None or isinstance(v, bytes) else source.encode(v) for v in values]
+        payloads = source.payloads_of(given)
         stopped = source.finite and self._position == end
         return Chunk(
             payloads, self._position, details=details, caught_up=not given, stopped=stopped
@@ -107,6 +111,10 @@ class KeptRecords(Sink[Any], Writer[Any]):
         """The newest checkpoint, and how many records it covers."""
         self._fault = fault
         self._attempts: dict[tuple[Receipt, int], int] = {}
+
+    def committed(self) -> list[Any]:
+        """Without those of a job that failed, which it gives again once it is restarted."""
+        return self.records[: self._committed[1]]
 
     def open(self, context: SinkContext) -> Writer[Any]:
         return self

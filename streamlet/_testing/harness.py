@@ -6,26 +6,29 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, Self
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.job import Job
+from streamlet._api.options import Options, size_bytes
 from streamlet._api.steps import KeyedStep, SourceStep
 from streamlet._api.times import MICROS, Duration, Instant, duration_micros, to_datetime, to_micros
 from streamlet._api.windows import DAY_MICROS
+from streamlet._dataflow.messages import COORDINATOR, CheckpointRequest
 from streamlet._operators.keyed import KeyedOperator
 from streamlet._scheduler.virtual import Clock
 from streamlet._state.keys import key_group, owner_of
 from streamlet._state.timers import CLOCK, EVENT, NEVER, WALL
 from streamlet._store.checkpoints import read_head, read_manifest
-from streamlet._store.manifest import SourceState
+from streamlet._store.manifest import Manifest, SourceState
 from streamlet._testing.doubles import SPLIT, Fault
-from streamlet._testing.virtual_job import VirtualJob, check_ids
+from streamlet._testing.virtual_job import VirtualJob, check_ids, check_job
 
-CHECKPOINT_INTERVAL_S = 1.0
 MOMENT_S = 0.2
 """Enough virtual time for a watermark, or what follows a checkpoint, to reach every step."""
+_NOT_RUNNING = "the job is not running: use `with Harness(job) as h:`, and h.restart() if it fails"
 
 
 class _StoppedClock(Clock):
@@ -40,7 +43,8 @@ class _StoppedClock(Clock):
 class Harness:
     """Runs `job` inside a `with` block. Each call returns once all that it caused has happened.
 
-    `fail`, `parallelism` and `on_bad_record` are as for `run`. A job that fails raises `JobFailed`.
+    `fail`, `parallelism` and `on_bad_record` are as for `run`, and `state_memory` is as for
+    `Job.run`. A job that fails raises `JobFailed`.
     """
 
     def __init__(
@@ -50,23 +54,31 @@ class Harness:
         parallelism: int = 1,
         fail: Mapping[str, Fault] | None = None,
         on_bad_record: Literal["fail", "drop", "dead-letter"] = "fail",
+        state_memory: int | str = "1GiB",
     ) -> None:
         self._clock = _StoppedClock()
         # At a midnight, so that a test's waits and windows line up alike whenever it is run.
         self._clock.wall_micros = math.ceil(time.time() * MICROS / DAY_MICROS) * DAY_MICROS
         self._job = VirtualJob(self._clock, fail)
         self._job.deploy(job)
-        self._parallelism = parallelism
-        self._on_bad_record = on_bad_record
+        self._options = Options(
+            parallelism=parallelism,
+            on_bad_record=on_bad_record,
+            state_memory_bytes=size_bytes(state_memory, "state_memory"),
+        )
         self._taken: dict[str, int] = {}
         self._submits = 0
-        self._is_running = False
+        self._is_entered = self._is_running = False
 
     def __enter__(self) -> Self:
+        if self._is_entered:
+            raise InvalidJob("this Harness is in use: to start its job again, call h.restart()")
         self._start()
+        self._is_entered = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_entered = False
         self._stop()
 
     def send(self, source: str, /, *values: Any) -> None:
@@ -101,7 +113,7 @@ class Harness:
     def take(self, sink: str) -> list[Any]:
         """The records that the sink has been given since the last `take`."""
         check_ids("take", [sink], self._job.sinks)
-        records, start = self._job.sinks[sink].records, self._taken.get(sink, 0)
+        records, start = self._job.sinks[sink].committed(), self._taken.get(sink, 0)
         self._taken[sink] = len(records)
         return records[start:]
 
@@ -126,23 +138,22 @@ class Harness:
 
     def restart(self, job: Job | None = None, parallelism: int | None = None) -> None:
         """Stop with a checkpoint, and resume from it: as another job, or on other workers."""
+        if not self._is_entered:
+            raise InvalidJob(_NOT_RUNNING)
+        if parallelism is not None:
+            self._options = replace(self._options, parallelism=parallelism)
+        if job is not None:
+            check_job(job)
         self._stop()
         if job is not None:
             self._job.deploy(job)
-        if parallelism is not None:
-            self._parallelism = parallelism
         self._start()
 
     def _start(self) -> None:
         for source in self._job.sources.values():
             source.stop_after(sys.maxsize)
         self._submits += 1
-        self._job.submit(
-            self._submits,
-            parallelism=self._parallelism,
-            on_bad_record=self._on_bad_record,
-            checkpoint_interval_s=CHECKPOINT_INTERVAL_S,
-        )
+        self._job.submit(self._options, seed=self._submits)
         self._is_running = True
         self._settle()
 
@@ -153,9 +164,7 @@ class Harness:
 
     def _check_running(self) -> None:
         if not self._is_running:
-            raise InvalidJob(
-                "the job is not running: use `with Harness(job) as h:`, and h.restart() if it fails"
-            )
+            raise InvalidJob(_NOT_RUNNING)
 
     def _settle(self) -> None:
         """A checkpoint waits for every retry, and flushes every batch and dead letter."""
@@ -177,16 +186,21 @@ class Harness:
         self._clock.run(self._job.outcome.done, self._clock.now + duration_s)
 
     def _run_to_checkpoint(self) -> None:
-        job, before = self._job, self._job.store.read_head()
-        self._clock.run(lambda: job.outcome.done() or job.store.read_head() != before)
+        job = self._job
+        if not job.outcome.done():
+            before, number = job.store.read_head(), self._newest().number
+            job.cluster.workers[0].mailbox.send(COORDINATOR, CheckpointRequest(number))
+            self._clock.run(lambda: job.outcome.done() or job.store.read_head() != before)
+
+    def _newest(self) -> Manifest:
+        store = self._job.store
+        return read_manifest(store, read_head(store)[0].manifests[0])
 
     def _has_saved_all(self) -> bool:
-        store = self._job.store
-        manifest = read_manifest(store, read_head(store)[0].manifests[0])
         return all(
             int(bytes(state.splits[SPLIT].position))
             == len(self._job.sources[name].records_of[SPLIT])
-            for name, state in manifest.steps.items()
+            for name, state in self._newest().steps.items()
             if isinstance(state, SourceState)
         )
 
@@ -199,7 +213,7 @@ class Harness:
     def _loaded(self, caller: str, step: str, key: Any) -> Iterator[KeyedOperator]:
         check_ids(caller, [step], [keyed.name for keyed in self._job.plan.of(KeyedStep)])
         self._check_running()
-        worker = self._job.cluster.workers[owner_of(key_group(key), self._parallelism)]
+        worker = self._job.cluster.workers[owner_of(key_group(key), self._options.parallelism)]
         operator = worker.operators[step]
         assert isinstance(operator, KeyedOperator)
         operator.state.load([key])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from streamlet._api.job import Job
+from streamlet._api.options import Options
 from streamlet._api.steps import SinkStep, check_count
 from streamlet._scheduler.virtual import Clock
 from streamlet._testing.doubles import SPLIT, Fault, Inputs
@@ -53,7 +54,8 @@ def run(
     def submit(stop_after: int | None) -> None:
         for name, source in virtual.sources.items():
             source.stop_after(stop_after if stop_after is None or name in to_sinks else sys.maxsize)
-        virtual.submit(stop_after is None, parallelism=parallelism, on_bad_record=on_bad_record)
+        options = Options(parallelism=parallelism, on_bad_record=on_bad_record)
+        virtual.submit(options, seed=stop_after is None)
 
     if restart_after is not None:
         submit(check_count(restart_after, "restart_after", least=0))

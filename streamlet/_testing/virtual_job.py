@@ -38,7 +38,7 @@ class VirtualJob:
         self._fail = fail or {}
 
     def deploy(self, job: Job) -> None:
-        plan_of(job)
+        check_job(job)
         twin = Job(job.name, on_failure=job._on_failure)
         copies: dict[Step, Step] = {}
         for step in job._graph.steps:
@@ -46,16 +46,17 @@ class VirtualJob:
             if isinstance(copy, SourceStep):
                 given = self.sources.setdefault(step.name, GivenRecords())
                 given.own_format, given.one_by_one = copy.source.format, bool(copy.event_time)
+                given.identity = copy.source.identity
                 copy.source, copy.idle_after_s, copy.follow_clock = given, math.inf, False
             elif isinstance(copy, SinkStep) and step.kind == "sink":
                 copy.sink = self.sinks.setdefault(step.name, KeptRecords(self._fail.get(step.name)))
             copies[step] = twin._graph.add(copy)
-        self.plan = Plan(twin)
         check_ids("fail", self._fail, self.sinks)
+        self.plan = Plan(twin)
 
-    def submit(self, seed: int = 0, **options: Any) -> None:
+    def submit(self, options: Options, seed: int) -> None:
         host = VirtualHost(self.clock, seed, lambda wait: TURN_S * (wait == "turn"))
-        settings = Options(max_restarts=0, stop_timeout_s=600, **options)
+        settings = replace(options, max_restarts=0, stop_timeout_s=600)
         self.cluster = VirtualCluster(self.plan, self.store, host)
         self.supervisor = Supervisor(self.plan, settings, host, self.store, self.cluster)
         self.outcome = host.start(self.supervisor.run())
@@ -76,6 +77,12 @@ class VirtualJob:
         files = letter_files(self.store)
         letters = [letter for file in files for letter in read_letters(self.store, file)]
         return msgspec.json.decode(msgspec.json.encode(letters), type=list[dict[str, Any]])
+
+
+def check_job(job: Job) -> None:
+    if not isinstance(job, Job):
+        raise InvalidJob(f"a test needs a Job, not {job!r}")
+    plan_of(job)
 
 
 def check_ids(argument: str, given: Iterable[str], known: Collection[str]) -> None:
