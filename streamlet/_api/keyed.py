@@ -1,13 +1,14 @@
 """The fluent API after `key_by`: state, windows and joins."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Literal, NoReturn, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, TypeVar, get_origin, overload
 
 from typing_extensions import TypeForm
 
 from streamlet._api.context import Context
 from streamlet._api.errors import InvalidJob, user_line
 from streamlet._api.failures import FailureHandler
+from streamlet._api.map_state import MapState
 from streamlet._api.steps import (
     IN_ORDER,
     JOIN_SIDES,
@@ -125,6 +126,11 @@ class KeyedStream(Generic[K, T]):
     ) -> Stream[tuple[K, S]]:
         """Keep `fn(state, value)` for each key, and emit `(key, state)` after every record."""
         check_function(fn, "fold", "state", "value")
+        if (get_origin(state) or state) is MapState:
+            raise InvalidJob(
+                f"fold ({user_line()}) emits its state, so that cannot be a MapState: "
+                "use a dict, or process"
+            )
 
         def fold(value: Any, ctx: Context[K, S]) -> list[tuple[K, S]]:
             ctx.state = step.check_folded(fn(ctx.state, value))
@@ -241,10 +247,12 @@ class KeyedStream(Generic[K, T]):
         `ttl` apart. `within=(a, b)` says that right minus left is from `a` to `b`.
         """
         subject = f"join ({user_line()})"
-        if how not in JOIN_SIDES:
-            raise InvalidJob(f"{subject} takes a how of {', '.join(JOIN_SIDES)}, not {how!r}")
+        if how not in list(JOIN_SIDES):
+            raise InvalidJob(f"{subject} has how={how!r}: pass one of {', '.join(JOIN_SIDES)}")
         if [within, window, ttl].count(None) < 2:
-            raise InvalidJob(f"{subject} takes only one of within=, window= and ttl=")
+            raise InvalidJob(
+                f"{subject} has more than one bound: keep one of within=, window= and ttl="
+            )
         if JOIN_SIDES[how] and within is None and window is None:
             raise InvalidJob(
                 f'{subject} has how="{how}", but could never rule a match out: '
@@ -314,7 +322,9 @@ class KeyedStream(Generic[K, T]):
         if migrate is not None and not _is_pair(migrate):
             raise InvalidJob(f"{subject} needs migrate=(for_left, for_right), or None for a side")
         migrations = {
-            side: fn for side, fn in zip((LEFT, RIGHT), migrate or (), strict=False) if fn
+            side: fn
+            for side, fn in zip((LEFT, RIGHT), migrate or (), strict=False)
+            if fn is not None
         }
         for function in migrations.values():
             check_function(function, "migrate", "old")
@@ -336,13 +346,14 @@ def _is_pair(value: object) -> bool:
 
 
 def _ttl_micros(ttl: Duration | None) -> int | None:
-    return None if ttl is None else duration_micros(ttl, "ttl", allow_zero=False)
+    return None if ttl is None else duration_micros(ttl, f"ttl ({user_line()})", allow_zero=False)
 
 
 def _bounds(within: Any, subject: str) -> tuple[int, int]:
+    name = f"within ({user_line()})"
     if not _is_pair(within):
-        return -duration_micros(within, "within"), duration_micros(within, "within")
-    least, most = (signed_micros(bound, "a bound of within") for bound in within)
+        return -duration_micros(within, name), duration_micros(within, name)
+    least, most = (signed_micros(bound, f"a bound of {name}") for bound in within)
     if least > most:
         raise InvalidJob(f"{subject} has within={within!r}: put the lower bound first")
     return least, most
