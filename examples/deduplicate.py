@@ -1,11 +1,10 @@
 """Pass each order on once, though producers send some again. An id is remembered for a day."""
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 import msgspec
 
-from streamlet import Context, Job, Json
+from streamlet import Job, Json
 from streamlet_kafka import KafkaSink
 from streamlet_kinesis import KinesisSource
 
@@ -14,12 +13,6 @@ class Order(msgspec.Struct):
     id: str
     cents: int
     at: datetime
-
-
-def first_only(order: Order, ctx: Context[str, bool]) -> Iterator[Order]:
-    if not ctx.state:
-        yield order
-    ctx.state = True
 
 
 job = Job("deduplicate")
@@ -31,6 +24,6 @@ orders = job.source(
 )
 (
     orders.key_by(lambda order: order.id)
-    .process(first_only, state=bool, ttl=timedelta(days=1), id="seen")
+    .distinct(ttl=timedelta(days=1), id="seen")
     .sink(KafkaSink("orders", key=lambda order: order.id, guarantee="exactly-once"), id="unique")
 )

@@ -1,54 +1,31 @@
-"""Join each order to its shipment, whichever comes first. One left alone for a week is reported."""
+"""Join each order to its shipments. One that has had none for a week is reported."""
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 import msgspec
 
-from streamlet import Context, Job, Json
+from streamlet import Job, Json
 from streamlet_kafka import KafkaSink, KafkaSource
 from streamlet_kinesis import KinesisSource
 
 
-class Order(msgspec.Struct):
+class Order(msgspec.Struct, frozen=True):
     order_id: str
     cents: int
     at: datetime
 
 
-class Shipment(msgspec.Struct):
+class Shipment(msgspec.Struct, frozen=True):
     order_id: str
     carrier: str
     at: datetime
-
-
-class Pair(msgspec.Struct):
-    order: Order | None = None
-    shipment: Shipment | None = None
-
-
-def match(event: Order | Shipment, ctx: Context[str, Pair]) -> Iterator[Pair]:
-    if isinstance(event, Order):
-        ctx.state.order = event
-    else:
-        ctx.state.shipment = event
-    if ctx.state.order and ctx.state.shipment:
-        yield ctx.state
-        ctx.clear()
-    else:
-        ctx.timer(event.at + timedelta(days=7))
-
-
-def give_up(ctx: Context[str, Pair]) -> Iterator[Pair]:
-    yield ctx.state
-    ctx.clear()
 
 
 job = Job("join")
 orders = job.source(
     KinesisSource("orders", format=Json(Order)),
     id="orders",
-    event_time=lambda o: o.at,
+    event_time=lambda order: order.at,
     max_delay=60,
 )
 shipments = job.source(
@@ -57,12 +34,13 @@ shipments = job.source(
     event_time=lambda shipment: shipment.at,
     max_delay=60,
 )
-pairs = (
-    orders.union(shipments)
-    .key_by(lambda event: event.order_id)
-    .process(match, state=Pair, on_timer=give_up, id="waiting")
+pairs = orders.key_by(lambda order: order.order_id).join(
+    shipments.key_by(lambda shipment: shipment.order_id),
+    types=(Order, Shipment),
+    within=(0, timedelta(days=7)),
+    how="left",
+    id="waiting",
 )
-pairs.filter(lambda pair: pair.order and pair.shipment).sink(KafkaSink("shipped"), id="shipped")
-pairs.filter(lambda pair: not (pair.order and pair.shipment)).sink(
-    KafkaSink("unmatched"), id="unmatched"
-)
+pairs.filter(lambda pair: pair[1]).sink(KafkaSink("shipped"), id="shipped")
+overdue = pairs.filter(lambda pair: not pair[1]).map(lambda pair: pair[0])
+overdue.sink(KafkaSink("overdue"), id="overdue")
