@@ -56,10 +56,7 @@ def test_fraud_alert(how):
 
 def test_join(how):
     orders = [join.Order(id, 1, at(hours=hour)) for hour, id in enumerate("abc")]
-    shipments = [join.Shipment(id, "post", at(hours=hour)) for hour, id in enumerate("ca")]
+    shipments = [join.Shipment(id, "post", at(hours=hour)) for hour, id in enumerate("ca", 3)]
     outputs = run(join.job, inputs={"orders": orders, "shipments": shipments}, **how)
-    assert sorted(outputs["shipped"], key=lambda pair: pair.order.at) == [
-        join.Pair(orders[0], shipments[1]),
-        join.Pair(orders[2], shipments[0]),
-    ]
-    assert outputs["unmatched"] == [join.Pair(orders[1])]
+    assert set(outputs["shipped"]) == {(orders[0], shipments[1]), (orders[2], shipments[0])}
+    assert outputs["overdue"] == [orders[1]]

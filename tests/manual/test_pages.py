@@ -63,6 +63,31 @@ assert_type(views.late, Stream[Click])
 either = KinesisSource("s", format=Json(Click | None)).records()
 assert_type(Job("j").source(either, id="s"), Stream[Record[Click | None]])
 clicks.map(lambda c: c.usr)  # type: ignore[attr-defined]
+
+assert_type(clicks.flat_map(lambda c: [len(c.page)]).union(clicks).of_type(int), Stream[int])
+assert_type(keyed.fold(lambda n, _: n + 1, state=int, id="f"), Stream[tuple[str, int]])
+assert_type(keyed.distinct(id="d"), Stream[Click])
+best = keyed.window(Tumbling(60)).top(3, by=lambda c: c.user, type=Click, id="t")
+assert_type(best.map(lambda result: result.value), Stream[list[Click]])
+sizes = clicks.map(lambda c: len(c.page))
+texts, both = sizes.key_by(str), (Click, int)
+inner = keyed.join(texts, types=(Click, int), id="j")
+assert_type(inner.filter(bool), Stream[tuple[Click, int]])
+assert_type(inner.late, Stream[Click | int])
+left = keyed.join(texts, types=both, within=(-1, 1), how="left", id="j")
+assert_type(left.filter(bool), Stream[tuple[Click, int | None]])
+right = keyed.join(texts, types=both, window=Tumbling(1), how="right", id="j")
+assert_type(right.filter(bool), Stream[tuple[Click | None, int]])
+outer = keyed.join(texts, types=both, within=1, how="outer", id="j")
+assert_type(outer.filter(bool), Stream[tuple[Click | None, int | None]])
+latest = keyed.join_latest(texts, types=both, id="j")
+assert_type(latest.filter(bool), Stream[tuple[Click, int | None]])
+assert_type(latest.late, Stream[Click])
+numbers = sizes.key_by(lambda size: size)
+keyed.join(numbers, types=both, id="j")  # type: ignore[arg-type]
+keyed.join_latest(numbers, types=both, id="j")  # type: ignore[arg-type]
+keyed.join_latest(texts, types=(int, int), id="j")  # type: ignore[arg-type]
+keyed.join(texts, types=both, ttl=1, how="left", id="j")  # type: ignore[call-overload]
 """
 
 
@@ -70,7 +95,7 @@ def test_types_flow_through_lambdas_and_the_examples_are_typed(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     examples = [
         f"examples/{name}.py" for name in ("sessions", "deduplicate", "fraud_alert", "join")
-    ]
+    ] + ["examples/nexmark"]
     command = [sys.executable, "-m", "mypy", tmp_path / "typed.py", *examples]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
