@@ -132,8 +132,8 @@ def test_a_refresh_stops_no_record_and_closes_no_value_under_a_call():
 
     def score(values):
         number = model.get()
-        wait_until(lambda: model.get() != number or len(models.open) == 2)
-        threading.Event().wait(0.2)
+        wait_until(lambda: model.get() != number)
+        threading.Event().wait(0.2)  # Time for further refreshes and checkpoints, were any let by.
         return [(number in models.open, len(models.open))]
 
     numbers = job.source(Log("in").append([1]), id="in")

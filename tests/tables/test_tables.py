@@ -170,6 +170,31 @@ def test_sources_wait_for_a_new_table_across_a_restart_and_status_says_so(stream
     assert running.wait_until(Output("out").read) == [300]
 
 
+def test_time_stands_still_for_a_source_that_waits(streamlet):
+    """With no split open it would else count as idle, and here follow the clock."""
+    Log("keys").append([1])
+    Log("in").append([10, 11])
+    streamlet.write("""
+        from streamlet import Job, Tumbling
+        from tests.support.connectors import Log, Output
+
+        job = Job("j")
+        job.source(Log("keys"), id="keys").table(key=int, type=int, id="t")
+        times = job.source(
+            Log("in", finite=False), id="in", event_time=int, follow_clock=True, idle_after=0.1
+        )
+        counts = times.key_by(lambda _: 0).window(Tumbling(60))
+        counts = counts.fold(lambda n, _: n + 1, state=int, id="w")
+        counts.map(lambda result: result.value).union(counts.late).sink(Output("out"), id="out")
+    """)
+    assert streamlet.start("submit", "job.py").wait_until(Output("out").read) == [2]
+
+
+def test_restart_after_leaves_a_table_whole():
+    inputs = {"prices-in": [Price(item, 1) for item in "abcd"], "in": [0, 1]}
+    assert run(snapshots(), inputs, restart_after=1)["out"] == [dict.fromkeys("abcd", 1)] * 2
+
+
 def test_a_table_waits_for_another_that_is_read_on_the_way_to_it():
     job = Job("j")
     prices = prices_of(job)
