@@ -19,7 +19,6 @@ R = TypeVar("R")
 class Scope(NamedTuple):
     """What one step's functions see, on one worker. Handles are known by their `id()`."""
 
-    step: str
     values: Mapping[int, Any]
     feeds: frozenset[int]
     """The tables that the step is upstream of."""
@@ -63,10 +62,10 @@ class Handle:
                 "functions, and pass what you need to any thread of your own"
             )
         if key in scope.feeds:
-            raise feeds_itself(self._label, f'"{scope.step}"')
+            raise feeds_itself(self._label, "this step")
         if key not in scope.values:
             raise InvalidJob(
-                f'"{scope.step}" read {self._label}, which is of another job, or not open yet: '
+                f"{self._label} is of another job, or is not open yet: "
                 "resources open in the order in which they were made, and tables after them"
             )
         return scope.values[key]

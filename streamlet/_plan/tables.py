@@ -29,7 +29,7 @@ def scopes_of(plan: Plan, values: Mapping[int, Any]) -> dict[str, Scope]:
     """What each step's functions see, given one worker's tables and resources."""
     feeders = {id(table.handle): steps_feeding(table) for table in plan.of(TableStep)}
     return {
-        step.name: Scope(step.name, values, frozenset(t for t in feeders if step in feeders[t]))
+        step.name: Scope(values, frozenset(t for t in feeders if step in feeders[t]))
         for step in plan.steps
     }
 

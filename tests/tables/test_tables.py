@@ -294,7 +294,7 @@ def test_a_loop_that_no_name_shows_fails_the_job_and_drops_nothing():
 def test_reading_outside_its_job_says_so():
     prices, other = prices_of(Job("j")), Job("other")
     other.source(unused_source(), id="in").map(prices.get).discard()
-    with pytest.raises(JobFailed, match='table "prices", which is of another job'):
+    with pytest.raises(JobFailed, match='table "prices" is of another job'):
         run(other, {"in": ["tea"]}, on_bad_record="drop")
     with pytest.raises(InvalidJob, match='table "prices" was read outside a running job'):
         prices.get("tea")
