@@ -47,9 +47,10 @@ def test_the_sample_connectors_are_short_and_use_only_the_contract():
 
 
 TYPED = """
+from contextlib import nullcontext
 from typing import assert_type
 from examples.clicks import Click, clicks
-from streamlet import Job, Json, Record, Stream, Tumbling, WindowResult
+from streamlet import Job, Json, Record, Resource, Stream, Table, Tumbling, WindowResult
 from streamlet_kinesis import KinesisSource
 
 assert_type(clicks.map(lambda c: c.user).filter(lambda user: user.islower()), Stream[str])
@@ -63,6 +64,14 @@ assert_type(views.late, Stream[Click])
 either = KinesisSource("s", format=Json(Click | None)).records()
 assert_type(Job("j").source(either, id="s"), Stream[Record[Click | None]])
 clicks.map(lambda c: c.usr)  # type: ignore[attr-defined]
+
+last = clicks.table(key=lambda c: c.user, type=Click, id="t", delete=lambda c: not c.page)
+assert_type(last, Table[str, Click])
+assert_type(last.get("ann"), Click | None)
+last["ann"] = last["bo"]  # type: ignore[index]
+clicks.table(key=lambda c: c.user, type=int, id="u")  # type: ignore[arg-type]
+assert_type(Job("j").resource(lambda: {"/": 0.5}), Resource[dict[str, float]])
+assert_type(Job("j").resource(lambda: nullcontext(5), refresh=60).get(), int)
 
 assert_type(clicks.flat_map(lambda c: [len(c.page)]).union(clicks).of_type(int), Stream[int])
 assert_type(keyed.fold(lambda n, _: n + 1, state=int, id="f"), Stream[tuple[str, int]])
