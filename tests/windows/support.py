@@ -1,7 +1,5 @@
 """Small keyed jobs for the harness. A record is a list that starts with its key and its time."""
 
-from functools import partial
-
 from streamlet import Job
 from streamlet.testing import Harness
 from tests.support.connectors import unused_sink, unused_source
@@ -33,7 +31,4 @@ def plain(results):
 
 def harness(job, *, spilling=False, **options):
     """With `spilling`, every key leaves memory as soon as it may."""
-    stepped = Harness(job, **options)
-    if spilling:
-        stepped._job.submit = partial(stepped._job.submit, state_memory_bytes=1)
-    return stepped
+    return Harness(job, state_memory=1 if spilling else "1GiB", **options)
