@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -96,9 +97,25 @@ def test_no_checkpoint_passes_rows_whose_file_could_not_be_written(lake):
     assert lake.numbers() == [0, 1, 2, 3]
 
 
+class SlowFirstFile(PyArrowFileIO):
+    """Holds the first data file back, so that the checkpoint finds it unfinished."""
+
+    first, overtaken = threading.Semaphore(), threading.Event()
+
+    def new_output(self, location):
+        if location.endswith(".parquet"):
+            if self.first.acquire(blocking=False):
+                self.overtaken.wait(3)
+            else:
+                self.overtaken.set()
+        return super().new_output(location)
+
+
 def test_rows_go_to_files_before_the_checkpoint_once_they_are_many(lake):
     text = "x" * 2**20
-    lake.create(partitions=()).write_records(Event, [Event(n, text) for n in range(80)])
+    lake.create(partitions=())
+    slow = Lake(**{"py-io-impl": f"{__name__}.SlowFirstFile"})
+    slow.write_records(Event, [Event(n, text) for n in range(80)])
     [snapshot] = lake.table.snapshots()
     assert snapshot.summary["added-data-files"] == "2"
     assert sorted(lake.table.scan().select("n").to_arrow()["n"].to_pylist()) == list(range(80))
