@@ -47,7 +47,9 @@ class WorkerLost(Restartable):
 class UnfitState(Restartable):
     """A step holds a value that would not come back. A restart finds the record that made it."""
 
-    step = ""
+    def __init__(self, message: str, *, step: str = "") -> None:
+        super().__init__(message)
+        self.step = step
 
 
 class TransientError(Exception):

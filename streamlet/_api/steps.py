@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC
 from types import GenericAlias
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -158,6 +159,19 @@ class FoldStep(KeyedStep):
     @property
     def shape(self) -> str:
         return repr(self.window)
+
+    @property
+    def can_merge_panes(self) -> bool:
+        """Its windows are made of whole panes, and the user has said how to join those."""
+        window = self.window
+        if self.kind != "fold" or not self.merge or not isinstance(window, Fixed):
+            return False
+        return window._zone is UTC and window._every > 1 and window._size % window._every == 0
+
+    @property
+    def has_panes(self) -> bool:
+        window = self.window
+        return self.can_merge_panes and isinstance(window, Fixed) and window._every < window._size
 
     def needs_event_time(self) -> str | None:
         return "a window"

@@ -44,7 +44,7 @@ class WindowedStream(Generic[K, T]):
         migrate: Callable[[Any], S] | None = None,
         on_failure: FailureHandler[T] | None = None,
     ) -> FoldedStream[WindowResult[K, S], T]:
-        """Reduce each window with `fn(state, value)`. `merge` joins two sessions that meet.
+        """Reduce each window with `fn(state, value)`. `merge` joins two states of a key.
 
         Open windows that have changed give an early result `emit_every` so often, by the clock.
         A record that is late by less than `allowed_lateness` gives a corrected one.

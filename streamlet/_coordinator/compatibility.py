@@ -9,7 +9,7 @@ from streamlet._api.errors import JobFailed, printable, report
 from streamlet._api.steps import IN_ORDER, STATE, KeyedStep, SinkStep, SourceStep, Step, TableStep
 from streamlet._api.stores import Store
 from streamlet._plan.plan import Plan
-from streamlet._plan.state_types import MAP, map_key_schema, part_of, removed_fields
+from streamlet._plan.state_types import MAP, MERGE, map_key_schema, part_of, removed_fields
 from streamlet._state.checkpoint_files import read_rows
 from streamlet._state.layout import Layout
 from streamlet._state.rows import is_entry, unpack_row
@@ -150,6 +150,8 @@ def _keyed_mismatch(
                 held = "records waiting" if name == IN_ORDER else "timers set"
                 return _Mismatch(f"it has {held}, and no {name} any more")
     for stored in schemas:
+        if MERGE in stored and MERGE not in schema:
+            return _Mismatch("its windows are stored as panes, and it has no merge= any more")
         if stored[STATE] == MAP and (
             not layout.is_map or map_key_schema(stored) != map_key_schema(schema)
         ):

@@ -34,6 +34,13 @@ class Batch:
     """Until event time is set: which payload of `chunk` each record came from."""
     chunk: Any = None
     """The source's `QueuedChunk`, which knows the split and the arrivals."""
+    is_folded: bool = False
+    """The values are parts of windows, from `PreFold`."""
+
+    @property
+    def records(self) -> int:
+        """For the counts. The records in a part were counted where they were folded."""
+        return 0 if self.is_folded else len(self.values)
 
     def __post_init__(self) -> None:
         for column in (self.times, self.keys, self.indexes):
@@ -96,7 +103,7 @@ class Batch:
         columns = (self.times, self.keys, self.indexes)
         times, keys, indexes = [None if c is None else select(c) for c in columns]
         values = select(self.values) if values is None else values
-        return Batch(values, times, origin, size_bytes, keys, indexes, self.chunk)
+        return Batch(values, times, origin, size_bytes, keys, indexes, self.chunk, self.is_folded)
 
 
 class Watermark(NamedTuple):

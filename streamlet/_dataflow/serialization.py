@@ -20,15 +20,15 @@ def pack(batch: Batch) -> bytes:
         columns = [batch.values]
     else:
         columns = [_packed(list(map(attrgetter(f), batch.values))) for f in kind.__struct_fields__]
-    content = (kind, columns, batch.times, batch.size_bytes, batch.keys)
+    content = (kind, columns, batch.times, batch.size_bytes, batch.keys, batch.is_folded)
     return pickle.dumps(content, pickle.HIGHEST_PROTOCOL)
 
 
 def unpack(data: bytes) -> Batch:
-    kind, columns, times, size_bytes, keys = pickle.loads(data)
+    kind, columns, times, size_bytes, keys, is_folded = pickle.loads(data)
     columns = [msgspec.msgpack.decode(c) if isinstance(c, bytes) else c for c in columns]
     values = columns[0] if kind is None else list(map(kind, *columns))
-    return Batch(values, times, no_origin, size_bytes, keys)
+    return Batch(values, times, no_origin, size_bytes, keys, is_folded=is_folded)
 
 
 def _struct_class(values: Sequence[Any]) -> type[msgspec.Struct] | None:

@@ -28,6 +28,9 @@ class KeyBy(Operator):
             _, batch = yield from self._apply(check_nesting, batch)
         keys, batch = yield from self._apply(key_of, batch)
         # An origin cannot cross processes. Dropping it always keeps every parallelism alike.
-        yield from self._emit(
+        yield from self._on_keyed(
             Batch(batch.values, batch.times, no_origin, batch.size_bytes, unambiguous(keys))
         )
+
+    def _on_keyed(self, batch: Batch) -> Task[None]:
+        return self._emit(batch)

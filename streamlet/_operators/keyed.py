@@ -68,7 +68,7 @@ class KeyedOperator(Operator):
         self._copies_records = can_share and holds_mutables(part_of(layout.schema, STATE))
         self._copies_new_state = can_share and not self._copies_records
         self._copy_held = [copier_of(layout.schema, part) for part in step.held_types]
-        self._is_checked = step.name in env.assignment.checked
+        self.is_checked = step.name in env.assignment.checked
         self._is_draining = self._fired_early = False
         self._out_values: list[Any] = []
         self._out_times: list[int] = []
@@ -222,7 +222,7 @@ class KeyedOperator(Operator):
 
     def _checked(self, hook: Callable[..., None]) -> Callable[..., None]:
         """Once a checkpoint has found state that would not come back, each call is checked."""
-        return partial(self._check, hook) if self._is_checked else hook
+        return partial(self._check, hook) if self.is_checked else hook
 
     def _check(self, hook: Callable[..., None], port_or_kind: int, key: Any, *more: Any) -> None:
         """Undo a call, and fail it, if it leaves state that would not come back."""

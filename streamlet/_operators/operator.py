@@ -140,7 +140,7 @@ class Operator:
             yield from until(self._may_take_more)
             yield from self._on_batch(element, self.input.port)
             self._batch = None
-            self.counts.records_in += len(element.values)
+            self.counts.records_in += element.records
         elif isinstance(element, Watermark):
             yield from self._on_watermark(element)
         else:
@@ -187,7 +187,7 @@ class Operator:
     def _emit(self, batch: Batch, port: str = MAIN) -> Task[None]:
         """Waits for room on each edge, which is how backpressure reaches the sources."""
         if port == MAIN:
-            self.counts.records_out += len(batch.values)
+            self.counts.records_out += batch.records
         for part in batch.cut(MAX_BATCH_RECORDS):
             for output in self.outputs[port]:
                 if not output.has_room():

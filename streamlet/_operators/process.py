@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from streamlet._api.errors import InvalidJob
 from streamlet._api.steps import Function, ProcessStep
@@ -17,7 +17,7 @@ from streamlet._state.timers import CLOCK, EVENT, Kind
 
 
 class _Context:
-    """The `Context` of one call. It only notes changes; the operator applies them."""
+    """The `Context` of the call in hand. It only notes changes; the operator applies them."""
 
     __slots__ = (
         "_assigned",
@@ -30,14 +30,19 @@ class _Context:
         "key",
     )
 
-    def __init__(self, operator: "Process", key: Any, time: int, stored: Any) -> None:
-        self.key = key
+    def __init__(self, operator: "Process") -> None:
         self._operator = operator
+        self._timers: dict[tuple[int, Kind], bool] = {}
+
+    def _begin(self, key: Any, time: int, stored: Any) -> Self:
+        self.key = key
         self._time = time
         self._stored = stored
         self._state: Any = ABSENT
         self._assigned = self._cleared = False
-        self._timers: dict[tuple[int, Kind], bool] = {}
+        if self._timers:
+            self._timers.clear()
+        return self
 
     @property
     def state(self) -> Any:
@@ -108,7 +113,7 @@ class _MapContext(_Context):
 
 
 class Process(KeyedOperator):
-    """Gives each call a new `_Context`, and applies its changes only if the call returns."""
+    """Gives each call a `_Context`, and applies its changes only if the call returns."""
 
     def __init__(self, step: ProcessStep, env: Environment) -> None:
         super().__init__(step, env)
@@ -118,6 +123,7 @@ class Process(KeyedOperator):
         self._in_order = bool(step.held_types)
         self._ttl = step.ttl_micros
         self._takes_timers = True
+        self._context = (_MapContext if self._layout.is_map else _Context)(self)
         self._call = self._call_with_map if self._layout.is_map else self._call_with_value
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
@@ -152,7 +158,7 @@ class Process(KeyedOperator):
         self, function: Function, record: tuple[Any, ...], key: Any, time: int
     ) -> Sequence[Any]:
         state = self.state
-        context = _Context(self, key, time, state.get(key))
+        context = self._context._begin(key, time, state.get(key))
         returned = function(*record, context)
         outputs = () if returned is None else self._outputs(returned, context, record)
         value, is_new = context._state, context._state is not context._stored
@@ -172,7 +178,7 @@ class Process(KeyedOperator):
     def _call_with_map(
         self, function: Function, record: tuple[Any, ...], key: Any, time: int
     ) -> Sequence[Any]:
-        context = _MapContext(self, key, time, entries := self.state.open_map(key))
+        context = self._context._begin(key, time, entries := self.state.open_map(key))
         try:
             returned = function(*record, context)
             outputs = () if returned is None else self._outputs(returned, context, record)

@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from streamlet._api.errors import InvalidJob, describe
 from streamlet._api.map_state import MapState
-from streamlet._api.steps import STATE, KeyedStep, ProcessStep
+from streamlet._api.steps import STATE, FoldStep, KeyedStep, ProcessStep
 from streamlet._api.third_party import from_state, is_model, to_state
 
 Schema = dict[str, str]
@@ -27,6 +27,8 @@ _MUTABLE = {"List", "Set", "Dict", "ByteArray", "Struct", "Dataclass", "TypedDic
 MAP = "MapState"
 CALLBACKS = "on_timer", "on_clock_timer"
 """In a schema, these say that its rows may hold timers that need that function."""
+MERGE = "merge"
+"""In a schema, this says that its rows may hold panes, which need that function."""
 _MAP_KEYS = {"Int", "Float", "Str", "Bytes", "Date", "DateTime", "UUID", "Tuple", "VarTuple"}
 
 
@@ -42,6 +44,8 @@ def schema_of(step: KeyedStep) -> Schema:
     subject = f'the state of "{step.name}" ({step.where})'
     try:
         schema: Schema = {name: "Function" for name in CALLBACKS if getattr(step, name, None)}
+        if isinstance(step, FoldStep) and step.has_panes:
+            schema[MERGE] = "Function"
         for part, declared in {STATE: stored, **step.held_types}.items():
             msgspec.msgpack.Decoder(declared)
             for path, kind in _walk(inspect.type_info(declared), part, ()):

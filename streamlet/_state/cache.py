@@ -224,9 +224,8 @@ class Cache:
 
     def _unfit(self, error: Misfit) -> UnfitState:
         fix = "make the value fit the type that the step declares, or widen that type"
-        unfit = UnfitState(report(f'in "{self._layout.step.name}", {error}', fix))
-        unfit.step = self._layout.step.name
-        return unfit
+        name = self._layout.step.name
+        return UnfitState(report(f'in "{name}", {error}', fix), step=name)
 
     def _with_more(self, key: Any, value: bytes) -> bytes:
         row = KeyRow(value, sorted(self.timers.get(key, ())))

@@ -14,7 +14,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from streamlet._api.errors import InvalidJob, JobFailed, describe
 from streamlet._api.steps import IN_ORDER, LEFT, RIGHT, STATE
 from streamlet._api.stores import Store
-from streamlet._api.times import BEFORE_TIME, to_datetime
+from streamlet._api.times import BEFORE_TIME, MICROS, to_datetime
 from streamlet._api.windows import Tumbling
 from streamlet._plan.state_types import MAP
 from streamlet._state.checkpoint_files import read_rows
@@ -33,7 +33,7 @@ from streamlet._store.manifest import KeyedState, Manifest, SourceState, damaged
 
 MAX_KEY_READINGS = 10_000
 _FIXED = re.compile(
-    r"(?:Tumbling|Sliding)\((?P<size>[0-9.]+)(?:, every=[0-9.]+)?"
+    r"(?:Tumbling|Sliding)\((?P<size>[0-9.]+)(?:, every=(?P<every>[0-9.]+))?"
     r"(?:, offset=(?P<offset>[0-9.]+))?(?:, zone='(?P<zone>.+)')?\)"
 )
 
@@ -201,11 +201,18 @@ def _windows(shape: str, value: bytes) -> list[tuple[int, int, bytes]]:
     if not (value and (match := _FIXED.fullmatch(shape))):
         return []
     size, offset = float(match["size"]), float(match["offset"] or 0)
-    window, by_end = (
-        Tumbling(size, offset=offset, zone=match["zone"]),
-        _parts(value, dict[int, Raw]),
-    )
-    return [(window._start(end), end, by_end[end]) for end in sorted(by_end)]
+    window = Tumbling(size, offset=offset, zone=match["zone"])
+    every = round(float(match["every"] or 0) * MICROS)
+
+    def bounds(place: int) -> tuple[int, int]:
+        """A pane is kept under its last microsecond, and a window under its end."""
+        has_panes = every > 1 and window._size % every == 0
+        if has_panes and (place + 1 - window._offset) % every == 0:
+            return place + 1 - every, place + 1
+        return window._start(place), place
+
+    by_place = _parts(value, dict[int, Raw])
+    return [(*bounds(place), by_place[place]) for place in sorted(by_place)]
 
 
 def _parts(value: bytes, layout: Any) -> Any:

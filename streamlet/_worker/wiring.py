@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from streamlet._api.steps import FoldStep, ProcessStep, Routing, Step
+from streamlet._api.steps import FoldStep, FunctionStep, ProcessStep, Routing, Step
 from streamlet._api.windows import Session
 from streamlet._dataflow.channels import Channel, Gate, Output
 from streamlet._dataflow.exchange import Exchange
@@ -24,6 +24,8 @@ from streamlet._operators.source.operator import SourceOperator
 from streamlet._operators.stateless import Chainable, Filter, FlatMap, Map, Stateless
 from streamlet._operators.table import TableCopy, TableOwner
 from streamlet._operators.windows.fixed import FixedWindows
+from streamlet._operators.windows.panes import Panes
+from streamlet._operators.windows.pre_fold import PreFold, can_pre_fold
 from streamlet._operators.windows.sessions import SessionWindows
 from streamlet._plan.plan import Plan
 
@@ -31,6 +33,8 @@ from streamlet._plan.plan import Plan
 def _fold(step: FoldStep | ProcessStep, env: Environment) -> Operator:
     if isinstance(step, ProcessStep):
         return Process(step, env)
+    if step.has_panes:
+        return Panes(step, env)
     return (SessionWindows if isinstance(step.window, Session) else FixedWindows)(step, env)
 
 
@@ -63,12 +67,14 @@ class Wiring:
 
     def __init__(self, plan: Plan, env: Environment, mailbox: Mailbox) -> None:
         self.operators = {step.name: OPERATORS[step.kind](step, env) for step in plan.steps}
+        readers = Counter(edge.step for step in plan.steps for edge in step.inputs)
+        for fold in plan.of(FoldStep) if env.options.parallelism > 1 else ():
+            self._pre_fold(fold, readers, env)
         self.sources = {n: op for n, op in self.operators.items() if isinstance(op, SourceOperator)}
         self.controls = {step.name: Channel(mailbox.wake) for step in plan.steps if not step.inputs}
         """Where each source and resource takes the coordinator's barriers and watermarks."""
         self.resources = [op for op in self.operators.values() if isinstance(op, ResourceOperator)]
         self.exchanges: dict[EdgeId, Exchange] = {}
-        readers = Counter(edge.step for step in plan.steps for edge in step.inputs)
         for step in plan.steps:
             if self._chain(step, readers):
                 continue
@@ -81,6 +87,13 @@ class Wiring:
             for operator in path.values():
                 if isinstance(operator, EventTimeOperator):
                     operator.source = source
+
+    def _pre_fold(self, step: FoldStep, readers: Counter[Step], env: Environment) -> None:
+        """Have a `key_by` that only these windows read fold for them."""
+        key_by, windows = step.inputs[0].step, self.operators[step.name]
+        if can_pre_fold(step) and readers[key_by] == 1:
+            assert isinstance(key_by, FunctionStep) and isinstance(windows, FixedWindows)
+            self.operators[key_by.name] = PreFold(key_by, env, windows)
 
     def _chain(self, step: Step, readers: Counter[Step]) -> bool:
         """Have a stateless step run in the loop of the one before it, if no other reads that."""

@@ -75,7 +75,8 @@ MUTATIONS = [
         "self._consume(), self._control_while_retrying()]\n\n"
         "    def _control_while_retrying(self):\n"
         "        while True:\n"
-        "            if any(m._retrying for m in self._members) and (element := self.input.take()):\n"
+        "            retrying = any(member._retrying for member in self._members)\n"
+        "            if retrying and (element := self.input.take()):\n"
         "                yield from self._handle(element)\n"
         "            yield WHEN_WOKEN",
     ),
@@ -299,7 +300,7 @@ MUTATIONS = [
         "columns-together",
         "A batch's columns travel together",
         "streamlet/_dataflow/elements.py",
-        "origin, size_bytes, keys, indexes, self.chunk)",
+        "origin, size_bytes, keys, indexes, self.chunk, self.is_folded)",
         "origin, size_bytes)",
         _BLAME + "test_the_columns_of_a_batch_travel_together",
     ),

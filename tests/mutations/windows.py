@@ -90,7 +90,7 @@ MUTATIONS = [
         "fold-returns",
         "A fold that returns nothing fails the job",
         _WINDOWS + "fold.py",
-        "self._step.check_folded(after)",
+        "self.step.check_folded(after)",
         "pass",
         _RESULTS + "test_a_fold_that_forgets_to_return_fails_the_job_and_blames_no_record",
     ),

@@ -62,7 +62,7 @@ class Join(KeyedOperator):
             elif self._is_bounded and self._is_late(port, time):
                 self._late.append((time, value))
                 return
-        if self._is_checked:  # Before it marks a match, which could not be undone.
+        if self.is_checked:  # Before it marks a match, which could not be undone.
             state.check_held(port, key, value)
 
         first, deadline = self._span(port, time)

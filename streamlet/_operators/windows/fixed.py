@@ -1,12 +1,17 @@
 """Tumbling and sliding windows."""
 
+from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
+from streamlet._api.errors import UnfitState, describe, printable, report, user_lines
 from streamlet._api.steps import FoldStep
+from streamlet._dataflow.elements import Batch
 from streamlet._operators.operator import Environment
 from streamlet._operators.windows.fold import Fold
+from streamlet._scheduler.tasks import Task
 from streamlet._state.cache import ABSENT
+from streamlet._state.values import Misfit
 
 
 class FixedWindows(Fold):
@@ -15,9 +20,65 @@ class FixedWindows(Fold):
     def __init__(self, step: FoldStep, env: Environment) -> None:
         super().__init__(step, env)
         window = self._window
-        self._size, self._offset = window._size, window._offset
+        self._size, self._every, self._offset = window._size, window._every, window._offset
         self._fires_once = not (step.emit_every_micros or step.lateness_micros)
         self._is_plain = self._fires_once and window._every == window._size and window._zone is UTC
+        self.folds_apart = False
+        """Records may be folded in separate parts, which `merge` then joins."""
+
+    def open(self) -> Task[None]:
+        self.folds_apart = self.step.can_merge_panes and self._fires_once and self._starts_empty()
+        return super().open()
+
+    def _starts_empty(self) -> bool:
+        """Otherwise what a fresh state holds would be counted once for each part."""
+        with suppress(Exception):
+            fresh = self._initial()
+            return fresh is None or bool(self._merge(self._initial(), self._initial()) == fresh)
+        return False
+
+    def encode_parts(self, parts: list[Any]) -> list[bytes]:
+        """For `_add_parts` on any worker."""
+        codec = self._layout.values
+        try:
+            return codec.encode_all(parts) or list(map(codec.encode, parts))
+        except Misfit as error:
+            problem = printable(f'in "{self.name}", a state would not load again: {error}')
+            raise UnfitState(problem, step=self.name) from None
+
+    def _on_batch(self, batch: Batch, port: int) -> Task[None]:
+        if batch.is_folded:
+            return self._add_parts(batch)
+        return super()._on_batch(batch, port)
+
+    def _add_parts(self, batch: Batch) -> Task[None]:
+        """What `PreFold` has made. Each part's time is the end of its pane."""
+        yield from ()
+        assert batch.keys is not None and batch.times is not None
+        self.state.load(batch.keys)
+        parts = self._layout.values.decode_all(batch.values)
+        for key, end, part in zip(batch.keys, batch.times, parts, strict=True):
+            held, place = self.state.edit(key), self._place_of_pane(end)
+            if held is ABSENT or place not in held:
+                self._open_pane(key, end, part)
+                continue
+            try:
+                held[place] = self._merge(held[place], part)
+            except Exception as error:
+                # No one record is to blame, so the job goes back and folds them one by one.
+                headline = f'merge= of "{self.name}" raised {describe(error)}'
+                raise UnfitState(report(headline, *user_lines(error)), step=self.name) from error
+        self.state.release()
+
+    def _place_of_pane(self, end: int) -> int:
+        """Where a key's dict has it. A tumbling window is its own only pane."""
+        return end
+
+    def _open_pane(self, key: Any, end: int, value: Any) -> None:
+        if (windows := self.state.edit(key)) is ABSENT:
+            self.state.put(key, windows := {})
+        windows[end] = value
+        self._changed(key, end)
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         windows = self.state.edit(key)
@@ -27,13 +88,13 @@ class FixedWindows(Fold):
         elif self._is_plain:
             end = time - (time - self._offset) % self._size + self._size
             if end in windows and end > self.watermark:
-                windows[end] = self._fold(windows[end], value)
+                windows[end] = self.fold(windows[end], value)
                 return
 
         ends, folded = self._window._ends(time), {}
         for end in ends:
             if end > self._closed:
-                folded[end] = self._fold(windows.get(end, ABSENT), value)
+                folded[end] = self.fold(windows.get(end, ABSENT), value)
         if len(folded) < len(ends):
             self._late.append((time, value))
         # An open window has its timer already, and needs no more if it fires only once.

@@ -33,7 +33,7 @@ class Fold(KeyedOperator):
 
     def __init__(self, step: FoldStep, env: Environment) -> None:
         super().__init__(step, env)
-        self._step = step
+        self.step = step
         self._function = step.function
         self._initial = initial_of(step)
         self._window: Any = step.window
@@ -52,13 +52,18 @@ class Fold(KeyedOperator):
     def _drop(self, key: Any, end: int) -> None:
         raise NotImplementedError
 
-    def _fold(self, held: Any, value: Any) -> Any:
+    def fold(self, held: Any, value: Any) -> Any:
         """Add a record to one window's state, which is `ABSENT` for a new window."""
         before = self._initial() if held is ABSENT else held
         after = self._function(before, detached(value) if self._copies_records else value)
         if after is None:
-            self._step.check_folded(after)
+            self.step.check_folded(after)
         return detached(after) if self._copies_new_state and after is not held else after
+
+    def _merge(self, earlier: Any, later: Any) -> Any:
+        assert self.step.merge
+        merged = self.step.merge(earlier, later)
+        return self.step.check_folded(merged) if merged is None else merged
 
     def _changed(self, key: Any, end: int) -> None:
         if end <= self.watermark:
@@ -66,7 +71,7 @@ class Fold(KeyedOperator):
             self.state.set_timer(key, end - 1, CLEANUP)
             return
         self.state.set_timer(key, end - 1, EVENT)
-        if every := self._step.emit_every_micros:
+        if every := self.step.emit_every_micros:
             self.state.set_timer(key, end - 1, CHANGED)
             self.state.set_timer(key, (self.wall() // every + 1) * every, CLOCK)
 
@@ -82,7 +87,7 @@ class Fold(KeyedOperator):
             self._drop(key, time + 1)
         elif kind == CLOCK:
             for mark in self.state.timers(key, CHANGED):
-                if self._step.emit_every_micros:  # A deploy may have taken it away.
+                if self.step.emit_every_micros:  # A deploy may have taken it away.
                     self._emit_result(key, mark + 1, stays=True, early=True)
                 self.state.cancel_timer(key, mark, CHANGED)
 
@@ -98,7 +103,7 @@ class Fold(KeyedOperator):
         return WindowResult(key, _at(start, zone), _at(end, zone), value, early)
 
     def _on_watermark(self, watermark: Watermark) -> Task[None]:
-        self._closed = max(self._closed, watermark.time - self._step.lateness_micros)
+        self._closed = max(self._closed, watermark.time - self.step.lateness_micros)
         yield from super()._on_watermark(watermark)
         yield from self._fire_due(LATENESS, self._closed)
 

@@ -26,10 +26,9 @@ class SessionWindows(Fold):
             self._late.append((time, value))
             return
 
-        folded = self._fold(joined[0][2] if joined else ABSENT, value)
+        folded = self.fold(joined[0][2] if joined else ABSENT, value)
         for _, _, later in joined[1:]:
-            assert self._step.merge
-            folded = self._step.check_folded(self._step.merge(folded, later))
+            folded = self._merge(folded, later)
         for old_start, old_end, _ in joined:
             start, end = min(start, old_start), max(end, old_end)
             for kind in (CHANGED, EVENT, CLEANUP):
