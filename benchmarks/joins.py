@@ -11,21 +11,20 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Any
 
 import msgspec
 
-from streamlet import Context, Job, Json, Stream
-from streamlet.connector import Chunk, Listing, Source, Split, SplitReader
+from examples.nexmark.generator import InMemory
+from streamlet import Context, Job, Stream
 
 START_S = 1_700_000_000
 ORDERS_A_SECOND = 100
 WITHIN_S = 60
 MAX_DELAY_S = 10
-PAGE = 1000
 
 
 class Event(msgspec.Struct):
@@ -35,31 +34,8 @@ class Event(msgspec.Struct):
     at: float
 
 
-class Events(Source[Event, int], SplitReader[int]):
-    """One split, which is its own reader."""
-
-    format = Json(Event)
-    position_type = int
-    finite = True
-
-    def __init__(self, events: list[Event]) -> None:
-        self.payloads = [msgspec.json.encode(e) for e in sorted(events, key=lambda e: e.at)]
-
-    def splits(self, listing: Listing[int]) -> Iterator[Split[int]]:
-        yield Split("all", 0)
-
-    def open(self, split: Split[int], position: int) -> SplitReader[int]:
-        self._position = position
-        return self
-
-    def read(self) -> Chunk[int]:
-        page = self.payloads[self._position : self._position + PAGE]
-        self._position += len(page)
-        return Chunk(page, self._position, stopped=self._position == len(self.payloads))
-
-
 def cpu_s(
-    sides: list[Events], step: Callable[..., Stream[Any]], results: int, **options: Any
+    sides: list[InMemory[Event]], step: Callable[..., Stream[Any]], results: int, **options: Any
 ) -> float:
     job, seen = Job("joins"), [0]
 
@@ -106,7 +82,7 @@ def interval(records: int, runs: int) -> None:
         for n in range(records // 2)
     ]
     shipments = [Event(o.key, 0, o.note, o.at + random.uniform(0, WITHIN_S - 1)) for o in orders]
-    sides = [Events(orders), Events(shipments)]
+    sides = [InMemory(sorted(side, key=lambda e: e.at), Event) for side in (orders, shipments)]
     cases = {
         "keyed count": (count, len(orders)),
         "inner join": (lambda a, b: join(a, b, within=(0, WITHIN_S)), len(orders)),
@@ -125,10 +101,11 @@ def interval(records: int, runs: int) -> None:
 def hot(records: int, runs: int) -> None:
     """The lefts of one key all wait, in a random order. Then each right matches one of them."""
     for memory in ("1GiB", "4MiB"):
-        for waiting in (records // 40, records // 4):
+        for waiting in (records // 20, records // 2):
             times = [START_S + n * MAX_DELAY_S / waiting for n in range(waiting)]
-            sides = [Events([Event("hot", 0, "x" * 40, at + s) for at in times]) for s in (0, 30)]
-            Random(0).shuffle(sides[0].payloads)
+            lefts, rights = ([Event("hot", 0, "x" * 40, at + s) for at in times] for s in (0, 30))
+            Random(0).shuffle(lefts)
+            sides = [InMemory(lefts, Event), InMemory(rights, Event)]
             step = partial(join, within=(30, 30), how="outer")
             took_s = cpu_s(sides, step, waiting, state_memory=memory)
             print(
@@ -141,8 +118,8 @@ def main() -> None:
     cases = {case.__name__: case for case in (interval, hot)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases), default=list(cases))
-    parser.add_argument("--records", type=int, default=400_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--records", type=int, default=200_000)
+    parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
     for name in arguments.cases:

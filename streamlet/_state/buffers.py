@@ -89,11 +89,16 @@ class Buffer:
         return taken, self.first_time(key)
 
     def between(self, key: Any, first: int, last: int, mark: bool) -> Sequence[Waiting]:
-        """Both times are included. With `mark`, those records have found a match."""
+        """Both times are included. With `mark`, those records have found a match.
+
+        The result may be the key's own list, so it holds only until that changes.
+        """
         found: Sequence[Waiting] = ()
         if records := self.in_row.get(key):
-            start = bisect_left(records, first, key=_time_of)
-            found = records[start : bisect_right(records, last, key=_time_of)]
+            start, found = 0, records
+            if records[0][0] < first or records[-1][0] > last:
+                start = bisect_left(records, first, key=_time_of)
+                found = records[start : bisect_right(records, last, key=_time_of)]
             for index, (time, value, _) in enumerate(found, start) if mark else ():
                 records[index] = time, value, True
         if key not in self.stored:

@@ -1,6 +1,7 @@
 """`join`: by interval, by window, or at any time."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from streamlet._api.steps import JOIN_SIDES, JoinStep
@@ -29,6 +30,7 @@ class Join(KeyedOperator):
         self._has_ttl = step.keep_micros is not None
         self._keeps_unmatched = [port in JOIN_SIDES[step.how] for port in _PORTS]
         self._timer_kind = EVENT if self.is_timed else CLOCK
+        self._earliest_in_reach = lru_cache(maxsize=1)(self._reach_at)  # Many keys share a `now`.
         if step.how == "inner":  # A drain has nothing to emit, so the job can be resumed after it.
             self._drained_clocks = ()
 
@@ -86,8 +88,7 @@ class Join(KeyedOperator):
         """Many records take several turns, since the timer is then set for a time that is past."""
         now = self.watermark if kind == EVENT and self.watermark > time else time + 1
         next_at = NEVER
-        for port in _PORTS:
-            still_in_reach, _ = self._span(1 - port, now)
+        for port, still_in_reach in self._earliest_in_reach(now):
             freed, earliest = self.state.free_held(port, key, still_in_reach)
             for its_time, value, is_matched in freed if self._keeps_unmatched[port] else ():
                 if not is_matched:
@@ -97,6 +98,10 @@ class Join(KeyedOperator):
                 next_at = min(next_at, self._span(port, earliest)[1])
         if next_at < NEVER:
             self.state.set_timer(key, next_at, self._timer_kind)
+
+    def _reach_at(self, now: int) -> list[tuple[int, int]]:
+        """Each port, and the earliest time there that a record from `now` on could match."""
+        return [(port, self._span(1 - port, now)[0]) for port in _PORTS]
 
     def _on_restored(self, keys: Sequence[Any]) -> None:
         """A deploy may have changed the bound, or whether it is in event time or on the clock."""
