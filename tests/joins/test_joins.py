@@ -38,6 +38,22 @@ def test_matched_records_do_not_pile_up_beside_one_that_waits_for_long():
         assert h.timers("j", "a") == [datetime.fromtimestamp(1000, UTC)]
 
 
+def test_a_record_waits_to_its_last_instant_though_an_earlier_one_is_freed():
+    with Harness(joining(within=(0, 6))) as h:
+        h.send("left", [A0, A3])
+        h.advance(9)
+        h.send("right", [A9])
+        assert h.take("pairs") == [(A3, A9)]
+
+
+def test_each_of_a_hot_keys_records_remembers_its_match():
+    with Harness(joining(within=5, how="left")) as h:
+        h.send("left", [A0] * 70)
+        h.send("right", [A3])
+        h.advance(20)
+        assert h.take("pairs") == [(A0, A3)] * 70
+
+
 def test_one_duration_reaches_either_way():
     rights = [Row("a", at) for at in (7, 8, 12, 13)]
     outputs = run(joining(within=2, max_delay=9), {"left": [[Row("a", 10)]], "right": [rights]})
@@ -189,10 +205,10 @@ def test_a_record_that_is_not_of_its_type_reaches_the_handler(method, mend):
     pairs = join(right, types=(Row, Row), id="j", on_failure=handle, **options)
     pairs.sink(unused_sink(), id="pairs")
     with Harness(job) as h:
-        h.send("left", [A3])
+        h.send("left", [A3] * 70)
         h.send("right", [Flat("a", 3)])
         h.advance(20)
-        assert h.take("pairs") == [(A3, A3 if mend else None)]
+        assert h.take("pairs") == [(A3, A3 if mend else None)] * 70
         assert len(h.dead_letters) == (not mend)
 
 

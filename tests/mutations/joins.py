@@ -23,7 +23,7 @@ MUTATIONS = [
         _JOIN,
         "self.state.free_held(port, key, still_in_reach)",
         "self.state.free_held(port, key, still_in_reach + 1)",
-        _JOINS + "test_a_pair_comes_at_once_and_a_lone_record_once_a_match_is_ruled_out",
+        _JOINS + "test_a_record_waits_to_its_last_instant_though_an_earlier_one_is_freed",
     ),
     Mutation(
         "join-stamp",
@@ -39,7 +39,7 @@ MUTATIONS = [
         _BUFFERS,
         "if mark and not is_matched:",
         "if False:",
-        _JOINS + "test_a_hot_key_frees_thousands_at_once_in_order_of_time",
+        _JOINS + "test_each_of_a_hot_keys_records_remembers_its_match",
     ),
     Mutation(
         "join-frees",
