@@ -134,6 +134,8 @@ class Sink(ABC, Generic[T]):
     """Its writers' `prepare` and `commit` are called at each checkpoint."""
     _least_pending: int = 0
     """How many records it may hold, however slow it is."""
+    _limits_bytes: bool = False
+    """Its writer measures the whole of each record, and is `full` once it holds 32 MiB."""
 
     @abstractmethod
     def open(self, context: SinkContext) -> Writer[T]:

@@ -165,6 +165,8 @@ class Source(ABC, Generic[T, P]):
     """How many splits one worker reads at a time. Only for splits that end or stop.
 
     With event time, one that must wait for its turn is first opened for a single read."""
+    _read_ahead_bytes: int | None = None
+    """No read starts while this much waits to be emitted. For a source with a buffer of its own."""
 
     @abstractmethod
     def splits(self, listing: Listing[P]) -> Iterable[Split[P]]:

@@ -1,6 +1,7 @@
 """Reads a source's splits on I/O threads, into one queue that is bounded in bytes."""
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -156,6 +157,8 @@ class Fetcher:
 
     def _start_reads(self) -> float:
         """Start the reads that are due and have room. Return when to try again."""
+        if self._budget.queued_bytes >= (self._source._read_ahead_bytes or math.inf):
+            return WHEN_WOKEN
         now, due = self._host.now(), self._due
         while due and due[0][0] <= now:
             due_at, ticket, split = due[0]
