@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import clicks, topics
-from benchmarks.environments import python_for
+from benchmarks.environments import command_for
 from benchmarks.kinesis.measured import environment
 from streamlet_kinesis._sandbox import KinesisServer
 from tests.servers.kafka import KafkaBroker
@@ -133,8 +133,7 @@ class Lab:
         """Yield the contender and its output topic."""
         self.kinesis.settings.page_records = entry.page_records
         topic = self.kafka.create_topic(partitions=OUTPUT_PARTITIONS)
-        script = Path(__file__).with_name("contenders") / f"with_{entry.contender}.py"
-        command = [python_for(entry.contender), script]
+        command = command_for(entry.contender)
         if entry.contender == "streamlet":
             command[1:1] = ["-m", "streamlet", "submit"]
             command += ["--parallelism", str(entry.workers), "--max-restarts", "0"]

@@ -10,7 +10,9 @@ NAMES = {
     "plain": "plain loop",
     "bytewax": "Bytewax",
     "quix": "Quix Streams",
+    "flink": "Flink",
 }
+IN_PYTHON = ("streamlet", "tuned", "plain", "bytewax", "quix")
 STREAMLET = Entry("streamlet")
 WINDOW = replace(STREAMLET, options=("window",))
 KEYED = replace(WINDOW, system="kafka", share=0.5)
@@ -18,18 +20,18 @@ BUSY = replace(STREAMLET, options=("busy",), share=0.05)
 
 
 def _field(*contenders, **job):
-    return {NAMES[contender]: Entry(contender, **job) for contender in contenders or NAMES}
+    return {NAMES[contender]: Entry(contender, **job) for contender in contenders}
 
 
+_WINDOWED = {"system": "kafka", "options": ("window",)}
 THROUGHPUT = {
-    "kinesis": _field(),
-    "small-pages": _field(page_records=200, share=0.25),
-    "kafka": _field(system="kafka", share=0.5),
+    "kinesis": _field(*IN_PYTHON),
+    "small-pages": _field(*IN_PYTHON, page_records=200, share=0.25),
+    "kafka": _field(*IN_PYTHON, "flink", system="kafka", share=0.5),
     "kafka-3m": _field("streamlet", "tuned", system="kafka", share=3),
-    "kafka-10m": _field("streamlet", system="kafka", share=10),
-    "window": _field(
-        "streamlet", "bytewax", "quix", system="kafka", options=("window",), share=0.5
-    ),
+    "kafka-10m": _field("streamlet", "flink", system="kafka", share=10),
+    "window": _field("streamlet", "bytewax", "quix", "flink", **_WINDOWED, share=0.5),
+    "window-3m": _field("streamlet", "flink", **_WINDOWED, share=3),
     "keyed": {
         "Streamlet, no window": replace(STREAMLET, options=("no-window",)),
         "Streamlet, tumbling": WINDOW,
@@ -52,7 +54,7 @@ THROUGHPUT = {
         "stateless, two workers": replace(STREAMLET, workers=2),
     },
 }
-LONGER = {"kafka-3m": "kafka", "kafka-10m": "kafka"}
+LONGER = {"kafka-3m": "kafka", "kafka-10m": "kafka", "window-3m": "window"}
 """Workloads that are another one with more records."""
 RATIOS = [
     ("Streamlet", "tuned loop"),
