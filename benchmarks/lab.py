@@ -23,6 +23,7 @@ from tests.servers.kafka import KafkaBroker
 
 OUTPUT_PARTITIONS = 8
 RUN_TIMEOUT_S = 1800
+WAITING_S = 0.5
 BROKER_SETTINGS = {"log.segment.delete.delay.ms": 0}
 """A checked output leaves the disk at once."""
 
@@ -60,6 +61,8 @@ class Result:
     cpu_s: float
     wall_s: float
     peak_mib: float
+    waiting_cores: float = 0.0
+    """What a contender that cannot end goes on using, once its output is whole."""
 
 
 class Running:
@@ -170,6 +173,9 @@ class Lab:
             else:
                 running.watch(lambda: self.written(topic) >= expected["records"], every_s=0.25)
             result = Result(count, running.cpu_s(), running.age_s(), running.peak_mib)
+            if not entry.finishes:
+                time.sleep(WAITING_S)
+                result.waiting_cores = (running.cpu_s() - result.cpu_s) / WAITING_S
             if (found := self._found(entry.job, topic)) != expected:
                 log = running.log.read_text()[-3000:]
                 sys.exit(f"{entry} wrote {dict(found)}, where {dict(expected)} is due\n{log}")

@@ -2,6 +2,7 @@
 
 from statistics import median
 
+MAX_WAITING_CORES = 0.1
 TITLES = {
     "kinesis": "Kinesis to Kafka, full pages",
     "small-pages": "Kinesis to Kafka, 200-record pages",
@@ -32,9 +33,13 @@ def throughput_table(workload, results):
         ]
         for label, runs in results.items()
     ]
-    return table(
-        [TITLES.get(workload, workload), "records", "CPU s", "1,000 records/s", "peak MiB"], rows
-    )
+    header = [TITLES.get(workload, workload), "records", "CPU s", "1,000 records/s", "peak MiB"]
+    warnings = [
+        f"\n{label} used {cores:.2f} cores while it waited to be stopped, so its CPU is too high.\n"
+        for label, runs in results.items()
+        if (cores := median(run.waiting_cores for run in runs)) > MAX_WAITING_CORES
+    ]
+    return table(header, rows) + "".join(warnings)
 
 
 def ratio_table(results, pairs):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from datetime import datetime, timedelta
 
 import orjson
@@ -11,6 +12,19 @@ from quixstreams.dataframe.windows import Count
 
 def event_time_ms(click, *_):
     return int(datetime.fromisoformat(click["at"]).timestamp() * 1000)
+
+
+def rest_if_empty(parsed, **_):
+    """Its source would spin on empty pages until it is stopped, which is no cost of the job's."""
+    if not parsed["Records"]:
+        time.sleep(0.2)
+
+
+if "kinesis" in sys.argv:  # At the top level, since the source runs in a process of its own.
+    import boto3
+
+    boto3.setup_default_session()
+    boto3.DEFAULT_SESSION.events.register("after-call.kinesis.GetRecords", rest_if_empty)
 
 
 def main(system, name, topic, *options):
