@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import json
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -57,6 +59,32 @@ def test_a_group_that_refuses_offsets_is_only_a_warning(mocked, run, caplog):
 
     assert run(mocked.source(topic)) == [1]
     assert "set another group.id" in caplog.text
+
+
+def test_a_job_that_is_slow_to_read_has_nothing_fetched_twice(mocked):
+    topic, fetched = mocked.create(7), []
+    for partition in range(1, 7):  # 24 MB, which is more than the source buffers.
+        mocked.write(topic, [bytes(40_000)] * 100, partition)
+    config = {
+        "statistics.interval.ms": 20,
+        "stats_cb": lambda text: fetched.append(json.loads(text)["rxmsgs"]),
+    }
+    source = mocked.source(topic, format=Bytes(), stop_at=None, config=config)
+
+    with opened(source, list_splits(source)) as [empty, *full]:
+        time.sleep(0.5)  # The job is busy while the buffer fills, and after one read of nothing.
+        assert not empty.read().payloads
+        time.sleep(0.3)
+        readers = list(map(Retrying, full))
+
+        def have_all():
+            for reader in readers:
+                reader.read()
+            return all(len(reader.payloads) == 100 for reader in readers)
+
+        wait_until(have_all, "every record")
+        wait_until(lambda: max(fetched) >= 600, "the statistics")
+    assert max(fetched) == 600
 
 
 def test_unread_partitions_neither_starve_the_others_nor_lose_their_records(mocked):

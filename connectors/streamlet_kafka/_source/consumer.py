@@ -19,7 +19,8 @@ from streamlet_kafka._source.inbox import PartitionInbox, offset_of
 from streamlet_kafka._source.positions import Partition, Position
 from streamlet_kafka._source.topics import denied
 
-BATCH_MESSAGES = 5000
+BATCH_MESSAGES = 2000
+"""Few enough to stay in the CPU's cache while they are sorted into inboxes."""
 LINGER_S = 0.005
 """How long a short batch waits to grow. Each batch costs a chunk for each partition in it."""
 
@@ -102,12 +103,11 @@ class AssignedConsumer:
 
     def fill(self, inbox: PartitionInbox, messages: list[Message]) -> None:
         """Put one partition's messages in its inbox. Some stand for its end, or for an error."""
-        errors = list(map(Message.error, messages))
         start = 0
-        for end in [*compress(count(), errors), len(messages)]:
+        for end in [*compress(count(), map(Message.error, messages)), len(messages)]:
             if start < end and self._accepts(inbox, messages[end - 1].leader_epoch()):
                 inbox.add(messages[start:end], self._end_offset(inbox.partition))
-            if end < len(messages) and inbox.wanted and (error := errors[end]):
+            if end < len(messages) and inbox.wanted and (error := messages[end].error()):
                 if error.code() == KafkaError._PARTITION_EOF:
                     self._reach_end(inbox, offset_of(messages[end]))
                 else:

@@ -36,8 +36,8 @@ class SharedFetcher:
         self._waiting: dict[PartitionInbox, Callable[[], None]] = {}
         self._reassign = True
         self._size_bytes = 0
-        self._starved_since: float | None = None
-        """When a read first came back empty, if no read has found anything since."""
+        self._starved: tuple[float, float] | None = None
+        """When the first and the last read came back empty, since one found anything."""
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="kafka-fetcher", daemon=True)
         self._thread.start()
@@ -76,10 +76,11 @@ class SharedFetcher:
             self._reassign |= inbox.wanted != was_wanted
             if inbox.size_bytes < size_before:
                 self._size_bytes -= size_before - inbox.size_bytes
-                self._starved_since = None
+                self._starved = None
                 self._room.notify()
-            elif self._starved_since is None:
-                self._starved_since = time.monotonic()
+            else:
+                now = time.monotonic()
+                self._starved = self._starved[0] if self._starved else now, now
             return taken
 
     def notify_of_news(self, inbox: PartitionInbox, notify: Callable[[], None]) -> None:
@@ -119,12 +120,12 @@ class SharedFetcher:
             if self._room.wait_for(lambda: self._size_bytes < MAX_BUFFERED_BYTES, wait_s):
                 return True
             if is_confirming:  # Reads come back empty because they wait for the monitor.
-                self._starved_since = None
+                self._starved = None
                 return False
             # Either the whole job is slow, and the buffer may stay full, or it is leaving some
             # partitions unread, and their messages keep the others' out. Only then does it go on
             # reading the empty ones.
-            if self._starved_since and time.monotonic() - self._starved_since >= STUCK_S:
+            if self._starved and self._starved[1] - self._starved[0] >= STUCK_S / 2:
                 self._shed()
             self._wake(*self._waiting)
             return False

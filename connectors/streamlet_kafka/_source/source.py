@@ -41,6 +41,8 @@ class KafkaSource(Source[T, Position]):
     position_type = Position
     rewindable = True
     list_every_s = 10.0
+    # So that reads come only from a job that is short of work, which the fetcher relies on.
+    _read_ahead_bytes = 2 * 2**20
 
     def __init__(
         self,
