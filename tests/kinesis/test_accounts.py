@@ -8,8 +8,11 @@ from datetime import datetime
 import boto3
 import botocore.session
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.credentials import RefreshableCredentials
 from botocore.exceptions import CredentialRetrievalError
+from botocore.httpsession import URLLib3Session
 
 from streamlet import Drop, InvalidJob, TransientError
 from streamlet.testing import check_source
@@ -40,6 +43,42 @@ def test_an_arn_names_the_region_and_is_sent_with_every_call(jobs, server, consu
     assert {call.region for call in calls} == {"eu-west-1"}
     for call in calls:
         assert (call.request.get("StreamARN") or call.request["ConsumerARN"]).startswith(ARN)
+
+
+def test_the_hooks_of_a_session_hear_of_every_call(jobs, server):
+    server.settings.page_records = 1
+    server.put("clicks", payloads(range(3)))
+    session, heard = boto3.Session(), []
+    session.events.register("before-send.kinesis.GetRecords", lambda **_: heard.append(1))
+    assert jobs.read(KinesisSource("clicks", stop_at="latest", session=lambda: session)) == [
+        0,
+        1,
+        2,
+    ]
+    assert len(heard) == len(server.calls("GetRecords")) >= 3
+
+
+def test_every_call_for_a_page_is_signed_as_botocore_signs_it(jobs, server, monkeypatch):
+    """The first page comes through the client, and later ones past it."""
+    sent, send = [], URLLib3Session.send
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
+    monkeypatch.setattr(URLLib3Session, "send", lambda *call: sent.append(call[1]) or send(*call))
+    server.settings.page_records = 1
+    server.put("clicks", payloads(range(3)))
+    assert jobs.read(KinesisSource("clicks", stop_at="latest")) == [0, 1, 2]
+
+    first, *later = [request for request in sent if b"Limit" in request.body]
+    signer = SigV4Auth(boto3.Session().get_credentials(), "kinesis", "us-east-1")
+    assert later
+    for request in later:
+        authorization = request.headers["Authorization"]
+        assert authorization[:-64] == first.headers["Authorization"].decode()[:-64]
+        names = authorization.split("SignedHeaders=")[1].split(",")[0].split(";")
+        signed = {name: request.headers[name] for name in names if name != "host"}
+        again = AWSRequest("POST", request.url, signed, request.body)
+        again.context["timestamp"] = signed["x-amz-date"]
+        text = signer.string_to_sign(again, signer.canonical_request(again))
+        assert authorization.endswith(signer.signature(text, again))
 
 
 def test_a_source_asks_for_a_new_session_when_its_credentials_expire(jobs, server):

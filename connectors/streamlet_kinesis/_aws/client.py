@@ -26,6 +26,7 @@ from streamlet_kinesis._aws.errors import (
     service_error,
 )
 from streamlet_kinesis._aws.event_stream import BROKEN_STREAM, take_events
+from streamlet_kinesis._aws.get_records import GetRecords
 from streamlet_kinesis._aws.names import StreamAddress
 from streamlet_kinesis._aws.pages import take_page
 from streamlet_kinesis._aws.refusals import RefusalHistory
@@ -94,6 +95,8 @@ class Client:
                 boto = self._connect()
                 boto.meta.events.register("before-parse.kinesis.GetRecords", take_page)
                 boto.meta.events.register("before-parse.kinesis.SubscribeToShard", take_events)
+                if self._session is _default_session:  # A user's own may have event hooks.
+                    boto.get_records = GetRecords(boto)
                 self._endpoint = urlsplit(boto.meta.endpoint_url).netloc.rpartition("@")[2]
                 self._region = boto.meta.region_name
                 self._boto, self._connected_s = boto, time.monotonic()
