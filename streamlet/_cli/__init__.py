@@ -14,6 +14,7 @@ from streamlet._cli.savepoint import savepoint
 from streamlet._cli.status import status
 from streamlet._cli.stop import stop
 from streamlet._cli.submit import submit
+from streamlet._deploy.interpreter import tuned_interpreter
 from streamlet._watch import logs
 
 
@@ -21,7 +22,8 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Every error ends as a short message, with exit 2 for wrong usage and 1 for a failure."""
         try:
-            return super().invoke(ctx)
+            with tuned_interpreter():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except InvalidJob as error:

@@ -14,12 +14,12 @@ from streamlet._api.options import Options
 from streamlet._api.steps import SinkStep, SourceStep
 from streamlet._api.stores import Store
 from streamlet._deploy.cluster import Cluster
+from streamlet._deploy.interpreter import tuned_interpreter
 from streamlet._deploy.loader import reference_to, refuse_run_during_import
 from streamlet._deploy.local.inline import InlineCluster
 from streamlet._deploy.local.main_thread import MainThread
 from streamlet._deploy.local.processes import ProcessCluster
 from streamlet._deploy.supervisor import Supervisor
-from streamlet._deploy.watchdog import tuned_interpreter
 from streamlet._plan.plan import Plan
 from streamlet._plan.validation import plan_of
 from streamlet._scheduler.real import RealHost

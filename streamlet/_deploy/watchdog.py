@@ -1,24 +1,18 @@
 """A worker on a real thread, with a watchdog beside it."""
 
-import gc
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from streamlet._api.errors import is_user_code
 from streamlet._api.stores import Store
 from streamlet._api.times import format_duration
 from streamlet._dataflow.messages import COORDINATOR, Assignment, Send, Stuck
+from streamlet._deploy.interpreter import tuned_interpreter
 from streamlet._plan.plan import Plan
 from streamlet._scheduler.real import RealHost, in_background
 from streamlet._worker.worker import Worker
 
 STUCK_AFTER_S = 1.0
-SWITCH_INTERVAL_S = 0.001
-"""An I/O thread needs the interpreter many times for one reply; at 5 ms a busy step starves it."""
-YOUNG_OBJECTS = 100_000
-"""Records die by reference count, so frequent collections would only walk batches that live."""
 
 
 class WatchedWorker:
@@ -54,15 +48,3 @@ def _line_of(thread: int) -> str:
     while frame and not is_user_code(frame.f_code.co_filename):
         frame = frame.f_back
     return f", at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
-
-
-@contextmanager
-def tuned_interpreter() -> Iterator[None]:
-    interval_s, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(SWITCH_INTERVAL_S)
-    gc.set_threshold(YOUNG_OBJECTS, *thresholds[1:])
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(interval_s)
-        gc.set_threshold(*thresholds)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from streamlet._dataflow.messages import COORDINATOR, Envelope
+from streamlet._deploy.interpreter import tuned_interpreter
 from streamlet._deploy.links import Outbox, messages_from, pump
 from streamlet._deploy.local.signals import STOP_SIGNALS, ignore
 from streamlet._deploy.local.sockets import read_from, write_to
@@ -62,4 +63,5 @@ def _forward(envelopes: Iterator[Envelope], worker: WatchedWorker, from_coordina
 
 
 if __name__ == "__main__":
-    main()
+    with tuned_interpreter():
+        main()
