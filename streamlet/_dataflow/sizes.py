@@ -8,12 +8,16 @@ import msgspec
 
 SAMPLED_RECORDS = 4
 LARGE_BYTES = 2**14
+SMALL_BYTES = 2**10
 
 
-def record_sizes(records: Sequence[Any]) -> list[int]:
-    """Large records cost much to measure, so there a sample stands for all."""
+def record_sizes(records: Sequence[Any], *, measured_later: bool = False) -> list[int]:
+    """Large records cost much to measure, so there a sample stands for all.
+
+    So does a sample of small ones, if a large one that it misses is `measured_later` in any case.
+    """
     sample = _sizes(records[:: len(records) // SAMPLED_RECORDS + 1])
-    if sample and min(sample) >= LARGE_BYTES:
+    if sample and (min(sample) >= LARGE_BYTES or (measured_later and max(sample) < SMALL_BYTES)):
         return [sum(sample) // len(sample)] * len(records)
     return _sizes(records)
 

@@ -138,7 +138,8 @@ class SinkOperator(Operator):
 
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         """Hand the batch over in parts, each small enough to keep what is pending within limits."""
-        bytes_before = [0, *accumulate(record_sizes(batch.values))]
+        sizes = record_sizes(batch.values, measured_later=self._sink._limits_bytes)
+        bytes_before = [0, *accumulate(sizes)]
         start = 0
         while start < len(batch.values):
             fitting = bisect_right(bytes_before, bytes_before[start] + MAX_PART_BYTES) - 1

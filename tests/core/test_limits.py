@@ -140,6 +140,20 @@ def test_large_values_from_small_records_count_towards_the_limit(inflate):
     assert 100 < sink.most_held <= 36 * MIB / len(LARGE)
 
 
+def test_a_few_large_values_among_small_ones_count_towards_the_limit():
+    class Stalling(Paced):
+        def poll(self):
+            if all(record is not large for _, record, _ in self.held):
+                super().poll()
+
+    job, sink, large = Job("j"), Stalling(), "x" * 2 * MIB
+    stream = job.source(Log("in", chunk_size=5000).append(range(16_000)), id="in")
+    stream.map(lambda n: large if n > 10_000 and n % 97 == 0 else "small").sink(sink, id="out")
+    with pytest.raises(JobFailed, match="records pending"):
+        job.run(checkpoint_interval=0.5, checkpoint_timeout=1, max_restarts=0)
+    assert sum(len(record) for _, record, _ in sink.held) <= 36 * MIB
+
+
 class Hanging(Log):
     """Reads of the splits in `hung` wait until `released` is set."""
 

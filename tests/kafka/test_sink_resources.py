@@ -57,6 +57,27 @@ def test_small_records_with_large_payloads_wait_unencoded(
     wait_until(lambda: len(broker.read(topic)) == 5250, "every record")
 
 
+@pytest.mark.parametrize("value", [None, len], ids=["written whole", "written in part"])
+def test_a_few_large_records_among_small_ones_are_limited(mock, tmp_path, value):
+    large, made = "x" * 2**19, []
+
+    def inflate(number):
+        if number == 0:
+            mock.set_down()
+        if number < 0 or number % 37 != 1:
+            return "small"
+        made.append(number)
+        return large
+
+    mock.create_topic("out", partitions=1)
+    sink = KafkaSink("out", value=value, bootstrap_servers=mock.bootstrap_servers)
+    job = copy_job(range(-10_000, 10_000), sink, each=inflate)
+    with pytest.raises(JobFailed, match="records pending"):
+        job.run(checkpoints=tmp_path, checkpoint_interval=1, checkpoint_timeout=2, max_restarts=0)
+    # The limit, the batch that passed it, and the three that wait before the sink.
+    assert len(made) * len(large) <= (32 + 4 * 14) * 2**20
+
+
 @contextlib.contextmanager
 def no_client_is_left():
     """The collector is off, and the failure is still held: neither may decide when clients end."""

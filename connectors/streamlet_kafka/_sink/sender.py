@@ -4,7 +4,8 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import groupby, repeat
+from operator import length_hint
 from types import MethodType
 from typing import Any
 
@@ -35,6 +36,7 @@ MAX_SPARE_CALLBACKS = 50_000
 QUEUE_TOO_SMALL = KafkaError(
     KafkaError.MSG_SIZE_TOO_LARGE, "Message is larger than queue.buffering.max.kbytes"
 )
+ANY_PARTITION, NO_SECOND_CALLBACK, TIME_OF_SENDING = repeat(-1), repeat(None), repeat(0)
 LOG_WAS_CUT = "a broker may have lost records that it had acknowledged, as in an unclean election"
 
 Callback = Callable[[KafkaError | None, Message], None]
@@ -278,26 +280,25 @@ class Sender:
         run = self._take_run(len(positions))
         run.batch, run.first = batch, positions.start
         messages, part = batch.messages, slice(positions.start, positions.stop)
-        columns = messages.topics[part], messages.values[part], messages.keys[part]
-        produce, callbacks = self.connection.client.produce, run.callbacks
+        topics, headers, callbacks = messages.topics[part], messages.headers[part], run.callbacks
         if self.missing:
             callbacks = [
                 partial(self._report_on_missing, topic, callback)
                 if topic in self.missing
                 else callback
-                for topic, callback in zip(columns[0], callbacks, strict=False)
+                for topic, callback in zip(topics, callbacks, strict=False)
             ]
+        # A column for each of `produce`'s arguments, so that no Python runs for each message.
+        untried = iter(topics)
+        columns: list[Iterable[Any]]
+        columns = [untried, messages.values[part], messages.keys[part], ANY_PARTITION, callbacks]
+        if any(headers):
+            columns += NO_SECOND_CALLBACK, TIME_OF_SENDING, headers
         sent, error = len(positions), None
         try:
-            for topic, value, key, headers, callback in zip(
-                *columns, messages.headers[part], callbacks, strict=False
-            ):
-                if headers is None:
-                    produce(topic, value, key, -1, callback)
-                else:
-                    produce(topic, value, key, -1, callback, None, 0, headers)  # type: ignore[arg-type]
+            deque(map(self.connection.client.produce, *columns), maxlen=0)
         except (BufferError, KafkaException) as refusal:
-            sent = callbacks.index(callback)
+            sent -= 1 + length_hint(untried)
             if isinstance(refusal, KafkaException):
                 error = refusal.args[0]
             elif self.in_flight + sent == 0:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypeVar
 
-from streamlet import Format, InvalidJob, Json, TransientError
+from streamlet import Bytes, Format, InvalidJob, Json, Text, TransientError
 from streamlet.connector import Recovery, Sink, SinkContext, Writer, check_format
 from streamlet_kafka._client import ClusterConfig, in_sandbox, log
 from streamlet_kafka._sink.exactly_once import TransactionalWriter
@@ -67,6 +67,8 @@ class KafkaSink(Sink[T]):
         self._topic = topic if callable(topic) else _topic_argument(topic)
         self._marker_topic = _marker_topic(marker_topic, topic) if self.transactional else None
         self._encoder = Encoder(topic, format, key, value, headers)
+        # Other formats may compress, or leave fields out, so a payload says little of its record.
+        self._limits_bytes = value is None and type(format) in (Json, Text, Bytes)
         # A restart makes new worker processes, which cannot know that the login has worked. The
         # runtime knows: a `TransientError` ends a job that never ran, and restarts any other.
         self._cluster = ClusterConfig(
