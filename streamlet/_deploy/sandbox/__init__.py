@@ -21,6 +21,8 @@ def sandbox(connectors: Sequence[Connector], feeds: Mapping[str, str]) -> Iterat
     matched_feeds = match_feeds(stand_ins, connectors, feeds)
     _warn_of_what_is_real(stand_ins, connectors)
     with ExitStack() as running:
+        # For formats, which have no stand-in, and must leave their schema registries alone.
+        running.enter_context(_variable("STREAMLET_SANDBOX_ACTIVE", "1"))
         try:
             for stand_in in stand_ins:
                 running.enter_context(closing(stand_in))
