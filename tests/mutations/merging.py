@@ -24,6 +24,14 @@ MUTATIONS = [
         _MERGING + "test_a_window_has_the_parts_of_every_worker_when_it_fires",
     ),
     Mutation(
+        "letters-after-barrier",
+        "A record that fails before the exchange is a dead letter of no earlier checkpoint",
+        _WINDOWS + "pre_fold.py",
+        "self._windows.last_barrier == self.last_barrier",
+        "True",
+        _MERGING + "test_a_record_that_fails_before_the_exchange_is_in_no_earlier_checkpoint",
+    ),
+    Mutation(
         "parts-start-empty",
         "A fresh state that is not empty is not folded in parts",
         _WINDOWS + "fixed.py",

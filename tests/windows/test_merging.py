@@ -9,7 +9,7 @@ import pytest
 from streamlet import Drop, Job, JobFailed, Sliding, Tumbling
 from streamlet.testing import Harness, run
 from tests.support.connectors import Log
-from tests.support.directories import positions
+from tests.support.directories import letters, positions
 from tests.windows.support import job_of
 
 SLIDING = Sliding(30, every=10)
@@ -138,3 +138,51 @@ def test_records_folded_before_the_exchange_are_counted_and_panes_are_shown(in_t
         ("00", "10", 50),
         ("10", "20", 49 * 15),
     ]
+
+
+def test_a_record_that_fails_before_the_exchange_is_in_no_earlier_checkpoint(
+    in_tmp_path, streamlet
+):
+    Log("in").append([10] * 1000).append([30] * 5000, split="slow")
+    job = """
+        import time
+        from operator import add
+        from streamlet import Job, Tumbling
+        from tests.support.connectors import Log
+
+        job = Job("j")
+        log = job.source(Log("in", finite=False), id="in", event_time=lambda _: 0)
+        keyed = log.key_by(lambda ms: time.sleep(ms / 1000))
+        keyed.window(Tumbling(30)).fold(
+            lambda n, ms: n + 1 // (ms - 10), state=int, merge=add, id="w"
+        ).discard()
+    """
+    flags = "--parallelism", 2, "--on-bad-record", "dead-letter", "--checkpoint-interval", "0.05s"
+    running = streamlet.start("submit", streamlet.write(job), *flags)
+    seen = set()
+
+    def has_checked_enough():
+        stored, read = len(letters(".streamlet/j")), positions(".streamlet/j").get("a", 0)
+        assert stored <= read  # Otherwise a crash now would store some of them twice.
+        seen.add(stored)
+        return len(seen) > 4
+
+    running.wait_until(has_checked_enough)
+    running.kill()
+
+
+def test_a_few_panes_far_apart_are_merged_in_order_of_time():
+    def add_time(times, record):
+        return [*times, record[1]]
+
+    def results(**merge):
+        def fold(keyed):
+            return keyed.window(Sliding(50, every=1)).fold(
+                add_time, state=list[int], id="w", **merge
+            )
+
+        return totals(
+            run(job_of(fold, max_delay=99), {"in": [["a", 70], ["a", 30], ["a", 1]]})["out"]
+        )
+
+    assert results(merge=add) == [(key, end, sorted(times)) for key, end, times in results()]

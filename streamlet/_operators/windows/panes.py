@@ -53,8 +53,10 @@ class Panes(FixedWindows):
 
     def _window_at(self, key: Any, end: int) -> tuple[int, Any]:
         panes, start = self.state.get(key), end - self._size
-        places = (end, *range(start + self._every - 1, end, self._every))
-        parts = [panes[place] for place in places if place in panes]
+        span = range(start + self._every - 1, end, self._every)
+        # A window may span thousands of panes, of which a quiet key has only a few.
+        places = sorted(filter(span.__contains__, panes)) if len(panes) < len(span) else span
+        parts = [panes[place] for place in (end, *places) if place in panes]
         if self._layout.is_mutable:  # Other windows need the panes as they are.
             parts = list(map(detached, parts))
         return start, reduce(self._merge, parts)

@@ -12,7 +12,7 @@ from streamlet._operators.key_by import KeyBy
 from streamlet._operators.operator import Environment
 from streamlet._operators.windows.fixed import FixedWindows
 from streamlet._plan.state_types import has_kind, part_of, schema_of
-from streamlet._scheduler.tasks import Task
+from streamlet._scheduler.tasks import Task, until
 from streamlet._state.cache import ABSENT
 
 MAX_PARTS = 100_000
@@ -72,12 +72,15 @@ class PreFold(KeyBy):
 
     def _settle_fold(
         self, pane: dict[Any, Any], key: Any, value: Any, error: Exception, index: int
-    ) -> Task[Any]:
+    ) -> Task[None]:
         def again(record: Any) -> None:
             pane[key] = self._windows.fold(pane.get(key, ABSENT), record)
 
+        # A barrier that has passed here may still be waiting there for other workers. A dead letter
+        # would go into that checkpoint, though its record comes after it.
+        yield from until(lambda: self._windows.last_barrier == self.last_barrier)
         ordinal = self.counts.records_in + index
-        return self._windows._settle(again, value, error, blame_function, ordinal)
+        yield from self._windows._settle(again, value, error, blame_function, ordinal)
 
     def _send_parts(self, ending_by: int) -> Task[None]:
         for end in sorted(end for end in self._parts if end <= ending_by):
