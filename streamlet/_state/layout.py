@@ -28,7 +28,7 @@ from streamlet._state.rows import (
 )
 from streamlet._state.subkeys import pack_subkey
 from streamlet._state.timers import WALL, WATERMARK
-from streamlet._state.values import ValueCodec, decode_plain
+from streamlet._state.values import Misfit, ValueCodec, decode_plain
 from streamlet._store.manifest import KeyedState
 
 
@@ -69,7 +69,10 @@ class Layout:
         )
 
     def pack_subkey(self, subkey: Any) -> bytes:
-        return pack_subkey(msgspec.convert(subkey, self._subkey_type, builtin_types=(bytes,)))
+        try:
+            return pack_subkey(msgspec.convert(subkey, self._subkey_type, builtin_types=(bytes,)))
+        except msgspec.ValidationError as error:
+            raise Misfit(printable(f"{subkey!r} is no key of this MapState: {error}")) from None
 
     def encoded(self, rows: Rows) -> dict[str, tuple[ValueCodec, list[bytes]]]:
         """All that the rows hold of the user's values, by the part of the schema that they are."""
@@ -99,7 +102,9 @@ class Layout:
             except Exception as error:
                 subject = printable(f'the state of "{self.step.name}" for the key {key_of(id)!r}')
                 fix = "mend migrate=, or go back to the old job: its checkpoint is as it was"
-                problem = f"{subject} could not be migrated: {describe(error)}"
+                is_misfit = isinstance(error, Misfit)
+                cause = f"the result does not fit: {error}" if is_misfit else describe(error)
+                problem = f"{subject} could not be migrated: {printable(cause)}"
                 raise JobFailed(report(problem, *user_lines(error), fix)) from error
         return Rows.sorted(migrated)
 

@@ -1,17 +1,18 @@
 """One key's `MapState`, for the length of one call."""
 
 import heapq
-from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from collections.abc import ItemsView, Iterator, ValuesView
 from itertools import groupby
 from typing import Any
 
-from streamlet._api.errors import InvalidJob
+from streamlet._api.errors import InvalidJob, printable
 from streamlet._api.map_state import MapState
 from streamlet._state.cache import ABSENT
 from streamlet._state.entries import Entries
 from streamlet._state.layout import Layout
-from streamlet._state.rows import entry_prefix
+from streamlet._state.rows import entry_prefix, key_of
 from streamlet._state.subkeys import AFTER_ALL, unpack_subkey
+from streamlet._state.values import Misfit
 
 
 class OpenMap(MapState[Any, Any]):
@@ -80,9 +81,15 @@ class OpenMap(MapState[Any, Any]):
 
     def changes(self) -> dict[bytes, bytes]:
         """The rows that differ. Raises `Misfit`, and nothing has been applied by then."""
-        encode: Callable[[Any], bytes] = self._layout.values.encode
-        rows = {id: b"" if value is ABSENT else encode(value) for id, value in self._held.items()}
+        rows = {id: self._row_of(id, value) for id, value in self._held.items()}
         return {id: row for id, row in rows.items() if row != self._stored(id)}
+
+    def _row_of(self, id: bytes, value: Any) -> bytes:
+        try:
+            return b"" if value is ABSENT else self._layout.values.encode(value)
+        except Misfit as error:
+            entry = f"the entry {self._key_of(id)!r} of the key {key_of(id)!r}"
+            raise Misfit(printable(f"{entry} does not fit its MapState: {error}")) from None
 
     def _check_open(self) -> None:
         if not self.is_open:

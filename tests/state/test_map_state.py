@@ -168,3 +168,17 @@ def test_a_window_cannot_have_one():
     keyed.window(Tumbling(1)).fold(max, state=MapState[int, int], id="w").discard()
     with pytest.raises(InvalidJob, match="only process takes"):
         run(job, {})
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (["x", 1], "'x' is no key of this MapState: Expected `int`"),
+        ([7, "y"], "the entry 7 of the key 2 does not fit its MapState: Expected `int`"),
+    ],
+)
+def test_an_entry_of_the_wrong_type_is_named(entry, message):
+    with pytest.raises(JobFailed, match=message):
+        submit(
+            [entry], lambda pair, ctx: ctx.state.update([pair]), key=len, state=MapState[int, int]
+        )

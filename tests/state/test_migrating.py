@@ -10,7 +10,7 @@ import pytest
 
 from streamlet import Job, JobFailed, MapState
 from streamlet.connector import ConnectorError
-from tests.state.support import DIRECTORY, Kept, submit
+from tests.state.support import DIRECTORY, Kept, count, submit
 from tests.support.connectors import Log, Output
 from tests.support.directories import positions
 
@@ -200,3 +200,9 @@ def test_a_deploy_that_has_stored_a_new_field_cannot_be_rolled_back_in_silence()
     submit([1], old, state=Wider)
     with pytest.raises(JobFailed, match=r"no longer has state\.note"):
         submit([], old, state=Old)
+
+
+def test_a_result_of_the_wrong_type_is_told_from_an_error():
+    submit([1], count, state=int)
+    with pytest.raises(JobFailed, match="key 1 could not be migrated: the result does not fit"):
+        submit([], count, state=str, migrate=float)
