@@ -39,6 +39,14 @@ MUTATIONS = [
         _SPILLING + "test_it_is_shown_survives_a_kill_and_a_rescale_and_expires",
     ),
     Mutation(
+        "checkpoints-stream",
+        "A checkpoint holds only a few of its files in memory",
+        "streamlet/_state/snapshots.py",
+        "for name in list(unwritten):",
+        "for name in ():",
+        _LAYERS + "test_a_checkpoint_takes_little_memory_however_much_it_writes",
+    ),
+    Mutation(
         "newest-row-wins",
         "Of two rows with one id, the newer layer's wins",
         "streamlet/_state/checkpoint_files.py",

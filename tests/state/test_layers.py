@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,18 @@ def test_a_slow_merge_holds_no_checkpoint_up_and_its_files_are_not_swept(streaml
         go_on.set()
         wait_until(lambda: len(layers()) == 1)
     assert submit([1, 2], count, state=int) == [2, 3]
+
+
+def test_a_checkpoint_takes_little_memory_however_much_it_writes():
+    text, keys = "x" * 20_000, 4000  # The keys share it, so the state itself takes next to none.
+
+    def keep(_, ctx):
+        ctx.state = text
+
+    tracemalloc.start()
+    try:
+        submit(range(keys), keep, state=str, running={"checkpoint_interval": "1h"})
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert stored_bytes() > keys * len(text) > 2 * peak_bytes
