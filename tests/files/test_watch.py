@@ -86,6 +86,9 @@ def forgetful(watcher, tmp_path):
     """One that has forgotten 100 files. The folder `late` beside it has two that are older."""
     (tmp_path / "late").mkdir()
     watcher.add(2, tmp_path / "late")
+    (probe := tmp_path / "probe").touch()
+    while probe.stat().st_ctime_ns <= (tmp_path / "late/000001").stat().st_ctime_ns:
+        probe.touch()  # A file system's clock moves in steps.
     assert watcher.add(REMEMBERED + 100) == watcher.look()
     assert watcher.look() == [] and len(watcher.known) == REMEMBERED + 1
     return watcher
@@ -186,6 +189,41 @@ def test_old_files_that_turn_up_while_the_job_is_down_are_not_skipped_in_silence
         path.touch()
     forgetful.restart()
     assert forgetful.look() == [0, 1]
+
+
+def test_removing_old_files_while_the_job_is_down_hides_no_new_one(forgetful, tmp_path):
+    for path in sorted(forgetful.folder.iterdir())[:50]:
+        path.unlink()
+    (tmp_path / "late").rename(forgetful.folder / "late")
+    forgetful.restart()
+    with pytest.raises(Gap, match="new files are dated"):
+        forgetful.look()
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_forgotten_file_that_is_touched_is_not_read_again_in_silence(watcher, is_down):
+    assert watcher.add(REMEMBERED + 600) == watcher.look()
+    assert watcher.look() == []
+    for n in range(3):  # A band has three files, so not each of these is the first of one.
+        (path := watcher.folder / f"{n:06}").touch()
+        if is_down:
+            watcher.restart()
+        with pytest.raises(Gap, match=f"{n:06} was changed, touched or copied"):
+            watcher.look()
+        path.unlink()
+        assert watcher.look() == []
+
+
+def test_a_folder_whose_files_all_get_new_dates_is_read_again_only_on_request(forgetful):
+    for path in forgetful.folder.iterdir():
+        path.chmod(0o600)
+    forgetful.restart()
+    with pytest.raises(Gap, match="and 99 or more others"):
+        forgetful.look()
+    forgetful.restart(allow_gap=True)
+    assert sorted(forgetful.look()) == list(range(2, 102))
+    forgetful.restart()
+    assert forgetful.look() == forgetful.look() == []
 
 
 def test_a_folder_that_is_missing_for_a_while_is_not_read_again(forgetful, tmp_path):

@@ -99,6 +99,22 @@ MUTATIONS = [
         f"{WATCH}::test_old_files_that_turn_up_while_the_job_is_down_are_not_skipped_in_silence",
     ),
     Mutation(
+        "watch-redated",
+        "A forgotten file that gets a new date is not read again in silence",
+        f"{FILES}/_source/listing.py",
+        "listing.gap(_changed_long_after(paths), [])",
+        "pass",
+        f"{WATCH}::test_a_folder_whose_files_all_get_new_dates_is_read_again_only_on_request",
+    ),
+    Mutation(
+        "watch-bands",
+        "Old files that expire do not hide a new one of another age",
+        f"{FILES}/_source/forgetting.py",
+        "outside += 1",
+        "pass",
+        f"{WATCH}::test_removing_old_files_while_the_job_is_down_hides_no_new_one",
+    ),
+    Mutation(
         "parquet-checked",
         "A value that does not fit its column is refused, and not converted",
         f"{FILES}/_parquet/columns.py",

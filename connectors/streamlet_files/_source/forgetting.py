@@ -3,17 +3,22 @@
 A checkpoint has positions for the newest files, and one `Horizon` for all that came before. A file
 may still turn up behind the horizon: a folder is moved in, or S3 dates a slow upload by its start.
 So the coordinator keeps a hash of each forgotten file in memory, and reads any other. After a
-restart it has only the horizon's counts to go by.
+restart it has only the horizon's bands to go by, each of which sums up the files of one age.
 """
 
+import math
 import time
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from hashlib import blake2b
+from operator import xor
 
 from streamlet_files._folders.storage import Status
-from streamlet_files._source.position import Horizon
+from streamlet_files._source.position import Band, Horizon
 
+MAX_BANDS = 256
 _HOUR_S = 3600
-_HOUR_NS = _HOUR_S * 10**9
 
 Files = Mapping[str, Status]
 Arrival = tuple[int, str]
@@ -44,15 +49,52 @@ class ForgottenFiles:
 
 
 def horizon_at(last: Arrival, forgotten: Files) -> Horizon:
-    """The last hour has its own count, so that old files which expire do not hide a stray."""
-    times = [forgotten[path].arrived_ns for path in _behind(forgotten, last)]
-    return Horizon(last, (sum(at > last[0] - _HOUR_NS for at in times), len(times)))
+    """Each band is checked alone, so that old files which expire hide nothing in the others."""
+    dated = sorted(_dated(forgotten, last))
+    size = math.ceil(len(dated) / MAX_BANDS) or 1
+    groups = (dated[start : start + size] for start in range(0, len(dated), size))
+    bands = (Band(g[0], g[-1][0], len(g), reduce(xor, (name for _, name in g))) for g in groups)
+    return Horizon(last, tuple(bands))
 
 
 def strays(unknown: Files, horizon: Horizon) -> int:
     """How many files have turned up behind the horizon since it was stored, at the least."""
-    counts = zip(horizon_at(horizon.last, unknown).counts, horizon.counts, strict=True)
-    return max(0, *(now - then for now, then in counts))
+    count, inside = _sort_into_bands(unknown, horizon)
+    for band, names in zip(horizon.bands, inside, strict=True):
+        if len(names) >= band.count and reduce(xor, names) != band.digest:
+            count += max(1, len(names) - band.count)
+    return count
+
+
+def redated(unknown: Files, forgotten: Files, horizon: Horizon) -> list[str]:
+    """Files that look new, though they were read: a band's first, or the only one that it lacks."""
+    _, inside = _sort_into_bands(forgotten, horizon)
+    read = {band.first[1] for band in horizon.bands} | {
+        reduce(xor, names, band.digest) for band, names in zip(horizon.bands, inside, strict=True)
+    }
+    ahead = unknown.keys() - _behind(unknown, horizon.last)
+    return sorted(path for path in ahead if _hash(path) in read)
+
+
+def _sort_into_bands(files: Files, horizon: Horizon) -> tuple[int, list[list[int]]]:
+    """Of those behind the horizon: how many fall in no band, and the hashes that fall in each."""
+    firsts = [band.first for band in horizon.bands]
+    outside, inside = 0, [list[int]() for _ in firsts]
+    for at_ns, name in _dated(files, horizon.last):
+        index = bisect_right(firsts, (at_ns, name)) - 1
+        if index >= 0 and at_ns <= horizon.bands[index].until_ns:
+            inside[index].append(name)
+        else:
+            outside += 1
+    return outside, inside
+
+
+def _dated(files: Files, last: Arrival) -> list[tuple[int, int]]:
+    return [(files[path].arrived_ns, _hash(path)) for path in _behind(files, last)]
+
+
+def _hash(path: str) -> int:
+    return int.from_bytes(blake2b(path.encode(), digest_size=8).digest())
 
 
 def _behind(files: Files, last: Arrival) -> list[str]:

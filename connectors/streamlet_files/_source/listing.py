@@ -12,7 +12,14 @@ from streamlet import Format
 from streamlet.connector import Listing, Split
 from streamlet_files._folders.storage import Storage
 from streamlet_files._shared.errors import explained
-from streamlet_files._source.forgetting import Arrival, Files, ForgottenFiles, horizon_at, strays
+from streamlet_files._source.forgetting import (
+    Arrival,
+    Files,
+    ForgottenFiles,
+    horizon_at,
+    redated,
+    strays,
+)
 from streamlet_files._source.position import Horizon, Position
 from streamlet_files._source.reader import SourceFile
 
@@ -65,6 +72,8 @@ class Lister:
         if horizon and not self._forgotten.is_restored and (count := strays(unknown, horizon)):
             listing.gap(_turned_up(count, horizon), [])
         forgotten = self._forgotten.recall(unknown, horizon)
+        if horizon and (paths := redated(unknown, forgotten, horizon)):
+            listing.gap(_changed_long_after(paths), [])
         new = [(s.arrived_ns, path) for path, s in unknown.items() if path not in forgotten]
         if self._watch_s is not None:
             room = max(0, MAX_UNREAD_FILES - len(splits.keys() - listing.ended))
@@ -148,4 +157,12 @@ def _turned_up(count: int, horizon: Horizon) -> str:
     return (
         f"{count} or more new files are dated {at} or earlier, and cannot be told from the files "
         "of that age that were read: copy the new ones again, which renews their dates"
+    )
+
+
+def _changed_long_after(paths: list[str]) -> str:
+    others = f" (and {len(paths) - 1} or more others)" if len(paths) > 1 else ""
+    return (
+        f"{paths[0]}{others} was changed, touched or copied too long after it was read to tell "
+        "what is new in it: move old files out of the pattern, or --allow-gap reads them again"
     )

@@ -7,13 +7,24 @@ import msgspec
 from streamlet_files._source.layout import count_lines
 
 
+class Band(msgspec.Struct, frozen=True, array_like=True):
+    """Forgotten files that follow one another in time, known by the hashes of their paths."""
+
+    first: tuple[int, int]
+    """The oldest one's time in nanoseconds, and its hash."""
+    until_ns: int
+    count: int
+    digest: int
+    """The exclusive or of all their hashes."""
+
+
 class Horizon(msgspec.Struct, frozen=True):
     """Stands for every file up to `last`, in order of arrival, that has no position."""
 
     last: tuple[int, str]
     """Its time in nanoseconds, and its path."""
-    counts: tuple[int, int]
-    """How many such files there were: in the hour before it, and in all."""
+    bands: tuple[Band, ...]
+    """Those files, oldest first."""
 
 
 class Position(msgspec.Struct, frozen=True, omit_defaults=True):
