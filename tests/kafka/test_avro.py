@@ -347,9 +347,8 @@ def test_missing_settings_are_named_and_blame_no_record(monkeypatch):
         Avro(schema=CLICK).encode(ANN)
 
 
-@pytest.mark.parametrize("stand_in", ["KAFKA", "KINESIS"])
-def test_the_sandbox_leaves_the_real_registry_alone(registry, monkeypatch, stand_in):
-    monkeypatch.setenv(f"STREAMLET_SANDBOX_{stand_in}", "127.0.0.1:1")
+def test_the_sandbox_leaves_the_real_registry_alone(registry, monkeypatch):
+    monkeypatch.setenv("STREAMLET_SANDBOX_ACTIVE", "1")
     clicks = Avro(schema=CLICK, subject="clicks-value", config={"auto.register.schemas": False})
 
     assert clicks.decode(clicks.encode(ANN)) == ANN
@@ -361,7 +360,7 @@ def test_nothing_from_the_sandbox_is_used_after_it(registry, monkeypatch, reads_
     registry.register("other", record(user="string", visits="long"))
     clicks = Avro(schema=CLICK, subject="clicks-value")
     with monkeypatch.context() as trial:
-        trial.setenv("STREAMLET_SANDBOX_KAFKA", "127.0.0.1:1")
+        trial.setenv("STREAMLET_SANDBOX_ACTIVE", "1")
         assert clicks.encode(ANN) == ANN_FRAMED
         assert clicks.decode(ANN_FRAMED) == ANN
 

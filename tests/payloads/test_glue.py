@@ -260,6 +260,21 @@ def test_wrong_arguments_are_refused_with_the_fix(options, message):
         GlueAvro(**{"registry": "any"} | options)
 
 
+def test_a_sandbox_with_no_stream_needs_no_glue_either(streamlet, scripted):
+    streamlet.write(json.dumps(ANN), "clicks.jsonl")
+    streamlet.write(f"""
+        from streamlet import Job
+        from streamlet_files import FileSource
+        from streamlet_kafka import GlueAvro
+
+        job = Job("clicks")
+        format = GlueAvro(registry="r", schema={CLICK})
+        job.source(FileSource("clicks.jsonl"), id="in").map(format.encode).print()
+    """)
+    assert "ann" in streamlet.run("submit", "job.py", "--sandbox").stdout
+    assert scripted.requests == 0
+
+
 def test_the_sandbox_needs_no_glue(streamlet, scripted):
     streamlet.write(f'{json.dumps(ANN)}\n{{"user": 1}}\n', "clicks.jsonl")
     streamlet.write(f"""

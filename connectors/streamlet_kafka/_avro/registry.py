@@ -35,8 +35,8 @@ LOGIN_PATIENCE_S = 10.0
 
 
 def in_sandbox() -> bool:
-    """A format does not know its connector, so either stand-in counts."""
-    return bool(os.getenv("STREAMLET_SANDBOX_KAFKA") or os.getenv("STREAMLET_SANDBOX_KINESIS"))
+    """Whatever the job's connectors are: a format does not know its own."""
+    return bool(os.getenv("STREAMLET_SANDBOX_ACTIVE"))
 
 
 class Trouble(enum.Enum):
