@@ -238,6 +238,14 @@ def test_submitted_again_it_reads_only_new_objects_and_refuses_a_changed_one(
         read(url, Text(), checkpoints=tmp_path)
 
 
+def test_a_key_may_have_two_slashes_before_a_number(moto, new_url, tmp_path):
+    url = new_url(moto)
+    moto.put(url, "a", b"plain")
+    moto.put(url, "a//2", b"doubled")
+    assert read(f"{url}/**", Text(), checkpoints=tmp_path) == ["plain", "doubled"]
+    assert read(f"{url}/**", Text(), checkpoints=tmp_path) == []
+
+
 def test_an_object_that_is_replaced_while_it_is_read_is_never_mixed_with_the_new(moto, new_url):
     url = new_url(moto)
     moto.put(url, "a", (b"a" * 999 + b"\n") * 5000)

@@ -80,7 +80,8 @@ class Lister:
             *taken, left = heapq.nsmallest(room + 1, [*new, _NEVER])
             new, self._has_backlog = taken, left != _NEVER
             self._forget(splits, listing, files, dict(forgotten), before=left)
-        return [*splits.values(), *(Split(path, Position()) for path in sorted(p for _, p in new))]
+        paths = sorted(path for _, path in new)
+        return [*splits.values(), *(Split(_first(path), Position()) for path in paths)]
 
     def _known(
         self, split_id: str, listing: Listing[Position], files: Files
@@ -145,6 +146,11 @@ def _parse(split_id: str) -> tuple[str, int]:
     match = _SPLIT_ID.fullmatch(split_id)
     assert match
     return match[1], int(match[2] or 1)
+
+
+def _first(path: str) -> str:
+    """A key in S3 may itself end in two slashes and a number."""
+    return path if path_of(path) == path else f"{path}//1"
 
 
 def _next(split_id: str) -> str:
