@@ -49,7 +49,7 @@ def require(module: str, *, extra: str, user: str) -> None:
         import_module(module)
     except ImportError as error:
         raise InvalidJob(
-            f'{user} needs {error.name}, which comes with: pip install "streamlet[{extra}]"'
+            f'{user} needs an extra ({error.name} is missing): pip install "streamlet[{extra}]"'
         ) from None
 
 
