@@ -35,9 +35,10 @@ class EventTime:
 
     def run(self) -> Task[None]:
         follows_clock = any(source.step.follow_clock for source in self._sources.values())
-        tick_s = CLOCK_TICK_S if follows_clock else WHEN_WOKEN
         while True:
             self.move()
+            awaits_split = any(source.awaits_split for source in self._sources.values())
+            tick_s = CLOCK_TICK_S if follows_clock or awaits_split else WHEN_WOKEN
             splits = sum(len(source.lineage.splits) for source in self._sources.values())
             yield from sleep(self._host, time_step_s(len(self._workers), splits))
             yield from sleep(self._host, tick_s, unless=lambda: self.is_stale)

@@ -28,6 +28,9 @@ class Splits:
         self.held_by: str | None = None
         """The split that holds the watermark back."""
         self.newest_time = BEFORE_TIME
+        self.awaits_split = False
+        """It has none to read, as a watched folder between files, but is not idle yet."""
+        self._no_split_since: float | None = None
         self.stops: dict[str, Raw] = {}
         self.workers: dict[str, int] = {}
         """Who reads each split that has started and is not done."""
@@ -65,6 +68,7 @@ class Splits:
                 state = replace(state, watermark=max(state.watermark, inherited))
             worker = self.workers[split] = load.index(min(load))
             load[worker] += 1
+            self._no_split_since = None
             self._progress[split] = SplitProgress(state.watermark)
             yield worker, ReadSplit(self.step.name, split, state, self.stops.get(split))
 
@@ -111,14 +115,18 @@ class Splits:
         holders.update(
             p for p in parents if p in self.unsaved_ends or (p in splits and splits[p].ended)
         )
+        if self._no_split_since is None and not (self.workers or self.finite):
+            self._no_split_since = wall_s
+        since = self._no_split_since
+        self.awaits_split = since is not None and wall_s - since < step.idle_after_s
         clock = BEFORE_TIME
-        if step.follow_clock and not self.finite:
+        if step.follow_clock and not (self.finite or self.awaits_split):
             clock = round((wall_s - step.idle_after_s) * MICROS) - step.max_delay_micros
         holding = {split: mark for split, mark in marks.items() if split in holders}
         self.newest_time = max([self.newest_time, *marks.values()])
         self.held_by = min(holding, key=holding.__getitem__, default=None)
         time = max(self.newest_time, clock) if self.held_by is None else holding[self.held_by]
-        active = frozenset([step.name] if holding else [])
+        active = frozenset([step.name] if holding or self.awaits_split else [])
         self.watermark = Watermark(max(self.watermark.time, time), active)
 
     def slowest_by_worker(self) -> dict[tuple[str, int], int]:

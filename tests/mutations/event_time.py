@@ -72,4 +72,13 @@ MUTATIONS = [
         "return now",
         _TIME + "test_files_that_wait_hold_time_only_where_they_begin",
     ),
+    Mutation(
+        "no-split-holds-time",
+        "An endless source with no split to read holds time back until idle_after",
+        "streamlet/_coordinator/splits.py",
+        "if holding or self.awaits_split else",
+        "if holding else",
+        "tests/joins/test_watched_folders.py::"
+        "test_a_join_waits_for_the_other_folder_until_that_is_idle",
+    ),
 ]
