@@ -91,6 +91,10 @@ class RandomJob:
     def _name(self, kind):
         return f"{kind}{len(self.nodes)}"
 
+    def _has_option(self, name, option):
+        """It draws nothing, so that a new option leaves the other seeds' stories as they were."""
+        return dice(option, name, str(self._world.seed)) < 20
+
     def _guarded(self, name, function):
         def guarded(event):
             return function(self.failures.guard(name, event))
@@ -249,12 +253,18 @@ class RandomJob:
     def _timers(self, node):
         """Holds each record until a timer fires."""
         name = self._name("timers")
+        in_order = Event if self.punctual and self._has_option(name, "in_order") else None
 
         def due(event):
             return event.at - event.at % WINDOW + WINDOW
 
         def hold(event, ctx):
-            self._check_time(self.failures.guard(name, event), ctx)
+            # The audit wants a bad record's letter at the next checkpoint, when it may still wait.
+            self.failures.guard(name, None if in_order else event)
+            if not in_order:
+                self._check_time(event, ctx)
+            elif any(held.at not in (event.at, due(event)) for held in ctx.state):
+                raise Violation(f"{event.name} came out of order: its key holds {ctx.state}")
             ctx.state.append(_held(event, due(event)))
             ctx.timer(due(event) / SECOND)
 
@@ -267,8 +277,12 @@ class RandomJob:
             return [event for event in events if event.at == now]
 
         keyed = node.stream.key_by(lambda event: event.key)
-        stream = keyed.process(hold, state=list[Event], id=name, on_timer=release)
-        return self._add(name, (node,), stream, lambda es: [_held(e, due(e)) for e in es])
+        stream = keyed.process(
+            hold, state=list[Event], id=name, on_timer=release, in_order=in_order
+        )
+        return self._add(
+            name, (node,), stream, lambda es: [_held(e, due(e)) for e in es], guarded=not in_order
+        )
 
     def _window(self, node):
         name, size_s = self._name("window"), WINDOW / SECOND
@@ -281,9 +295,12 @@ class RandomJob:
             state=list[Event],
             id=name,
             merge=list.__add__,
+            emit_every=0.2 if (is_early := self._has_option(name, "emit_every")) else None,
+            allowed_lateness=size_s * (self.punctual and self._has_option(name, "lateness")),
         )
+        finals = folded.filter(lambda result: not result.early) if is_early else folded
         if self.punctual:
-            stream = folded.map(lambda r: _result(name, r.key, to_micros(r.end), r.value))
+            stream = finals.map(lambda r: _result(name, r.key, to_micros(r.end), r.value))
             return self._add(name, (node,), stream, partial(_results, name, spans))
 
         # Which records are late depends on timing, but each is either that or in one window.
@@ -291,7 +308,7 @@ class RandomJob:
             return _waited(self.failures.guard(name, event))
 
         late.__name__ = name
-        members = folded.flat_map(lambda result: map(_waited, result.value))
+        members = finals.flat_map(lambda result: map(_waited, result.value))
         stream = members.union(folded.late.map(late))
         return self._add(name, (node,), stream, lambda events: list(map(_waited, events)))
 

@@ -54,6 +54,7 @@ class Killed(BaseException):
 
 class World:
     def __init__(self, seed, *, verbose=False):
+        self.seed = seed
         self.random = random = Random(seed)
         self.clock = Clock(WALL_AT_START)
         self.verbose = verbose
