@@ -97,6 +97,11 @@ class KeyedStream(Generic[K, T]):
         check_function(on_timer, "on_timer", "ctx", optional=True)
         check_function(on_clock_timer, "on_clock_timer", "ctx", optional=True)
         check_function(migrate, "migrate", "old", optional=True)
+        if isinstance(in_order, bool):
+            raise InvalidJob(
+                f"process ({user_line()}) has in_order={in_order}: the records wait in state, so "
+                "pass their type, as in in_order=Click, or leave it out"
+            )
         results = self._stream._then(
             ProcessStep,
             "process",

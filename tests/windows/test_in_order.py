@@ -4,8 +4,9 @@ from random import Random
 
 import pytest
 
-from streamlet import JobFailed, MapState, Retry, TransientError
+from streamlet import InvalidJob, Job, JobFailed, MapState, Retry, TransientError
 from streamlet.testing import Harness, run
+from tests.support.connectors import unused_source
 from tests.windows.support import harness, job_of
 
 DAY = 86400
@@ -109,3 +110,10 @@ def test_state_that_a_timer_makes_lasts_for_a_ttl_from_that_timer(restarts):
         assert h.state("p", "k") == 7
         h.advance(36)
         assert h.state("p", "k") is None
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_flag_in_the_place_of_the_type_is_refused_with_the_fix(flag):
+    keyed = Job("j").source(unused_source(), id="in", event_time=float).key_by(int)
+    with pytest.raises(InvalidJob, match=r"test_in_order.py:\d+\) has in_order=.*pass their type"):
+        keyed.process(lambda value, ctx: None, state=int, id="p", in_order=flag)
