@@ -1,7 +1,7 @@
 """`job.resource`: one worker's value, from its opening through any refreshes to its closing."""
 
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, AsyncContextDecorator, ExitStack
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -102,6 +102,12 @@ class ResourceOperator(Operator):
 
     def _open(self) -> _Opened:
         value = self._step.function()
+        # What @asynccontextmanager makes. Others, such as an async client, are of use unentered.
+        if isinstance(value, AsyncContextDecorator):
+            raise TypeError(
+                "it returned an async context manager, which a worker cannot enter: "
+                "return the value itself, or use @contextlib.contextmanager"
+            )
         if not isinstance(value, AbstractContextManager):
             return _Opened(value, None)
         closer = ExitStack()

@@ -74,6 +74,14 @@ MUTATIONS = [
         _RESOURCES + "test_it_is_closed_when_the_job_fails_and_restarts",
     ),
     Mutation(
+        "resource-open-restarts",
+        "A passing error in a resource's open restarts a job that has been running",
+        "streamlet/_operators/resource.py",
+        "Restartable if blame_function(error) is Cause.TRANSIENT else JobFailed",
+        "JobFailed",
+        _RESOURCES + "test_a_passing_error_in_open_restarts_a_job_that_has_been_running",
+    ),
+    Mutation(
         "resource-outlasts-calls",
         "A value that a refresh has replaced stays open while a call may have it",
         "streamlet/_operators/resource.py",

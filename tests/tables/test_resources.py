@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from streamlet import BatchSink, InvalidJob, Job, JobFailed, TransientError
 from streamlet.testing import Harness, run
 from tests.state.support import Kept
 from tests.support.connectors import Log, Output, unused_sink, unused_source
+from tests.support.scale import scaled
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -141,6 +142,90 @@ def test_a_refresh_stops_no_record_and_closes_no_value_under_a_call():
     job.run(checkpoint_interval="10ms")
     assert sink.delivered == [(True, 2)] and threads[1] is not threads[0]
     wait_until(lambda: not models.open)
+
+
+def test_a_refresh_that_hangs_draws_warnings_while_records_go_on(caplog):
+    models, meanwhile = Models(), []
+
+    def load():
+        if models.open == {0}:
+            for _ in range(2):  # The job goes on inside this call, as it would beside its thread.
+                h.wait(600)
+                h.send("in", 1)
+                meanwhile.extend(h.take("out"))
+        return models.load()
+
+    with Harness(scoring(load, refresh=3600)) as h:
+        h.wait(3600)
+        h.send("in", 1)
+        assert (meanwhile, h.take("out"), models.open) == ([0, 0], [1], {1})
+    assert caplog.text.count("for a refresh, so the old value stays") == 2
+
+
+@pytest.mark.skipif(scaled(True, soak=False), reason="runs in `make soak`")
+def test_a_job_ends_without_a_refresh_that_hangs_and_closes_what_that_opens_later():
+    job, models, sink = Job("j"), Models(), Kept()
+    hangs, may_return, was_closed = threading.Event(), threading.Event(), threading.Event()
+
+    @contextmanager
+    def load_slowly():
+        hangs.set()
+        assert may_return.wait(60)
+        yield "too late"
+        was_closed.set()
+
+    model = job.resource(lambda: load_slowly() if models.open else models.load(), refresh=0.01)
+    numbers = job.source(Log("in").append([1]), id="in")
+    scores = numbers.map_batch(lambda _: [hangs.wait(60) and model.get()], max_size=1, max_wait=0)
+    scores.sink(sink, id="out")
+    job.run()
+    assert sink.delivered == [0] and not models.open and not was_closed.is_set()
+    may_return.set()
+    assert was_closed.wait(60)
+
+
+def test_it_is_closed_when_a_function_that_hangs_is_abandoned():
+    job, models = Job("j"), Models()
+    model = job.resource(models.load)
+
+    def hang(_):
+        assert models.open == {model.get()}
+        threading.Event().wait(60)
+
+    job.source(Log("in").append([1]), id="in").map(hang).sink(Kept(), id="out")
+    with pytest.raises(JobFailed, match='"map:hang" has not returned'):
+        job.run(checkpoint_interval="10ms", checkpoint_timeout=1, max_restarts=0)
+    assert not models.open
+
+
+def test_a_passing_error_in_open_restarts_a_job_that_has_been_running(caplog):
+    job, sink = Job("j"), Kept()
+    attempts = iter(["first", ConnectionError("the registry is down"), "third"])
+
+    def load():
+        if isinstance(outcome := next(attempts), Exception):
+            raise outcome
+        return outcome
+
+    def score(_):
+        if model.get() == "first":
+            raise MemoryError
+        return model.get()
+
+    model = job.resource(load)
+    job.source(Log("in").append([1]), id="in").map(score).sink(sink, id="out")
+    job.run()
+    assert sink.delivered == ["third"]
+    assert "failed to open: ConnectionError: the registry is down" in caplog.text
+
+
+def test_an_async_context_manager_is_refused_rather_than_left_unopened():
+    @asynccontextmanager
+    async def connect():
+        yield "connection"
+
+    with pytest.raises(JobFailed, match=r"failed to open: .* async context manager"):
+        run(scoring(connect), {"in": [1]})
 
 
 def test_each_process_has_its_own_and_closes_it(streamlet):
