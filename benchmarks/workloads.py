@@ -40,7 +40,8 @@ THROUGHPUT = {
     },
     "state": {
         "Streamlet, state in memory": KEYED,
-        "Streamlet, in 2 MiB": replace(KEYED, flags=("--state-memory", "2MiB")),
+        # A tenth of the most that the job holds in memory.
+        "Streamlet, in 2.5 MiB": replace(KEYED, flags=("--state-memory", "2560KiB")),
         "Quix Streams": replace(KEYED, contender="quix"),
     },
     "variants": {
