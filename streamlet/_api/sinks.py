@@ -135,7 +135,7 @@ class Sink(ABC, Generic[T]):
     _least_pending: int = 0
     """How many records it may hold, however slow it is."""
     _limits_bytes: bool = False
-    """Its writer measures the whole of each record, and is `full` once it holds 32 MiB."""
+    """Its writer measures the whole of each record, and is `full` once it holds 32 MiB or less."""
 
     @abstractmethod
     def open(self, context: SinkContext) -> Writer[T]:

@@ -124,12 +124,12 @@ class KeyedStep(Step):
     def parts_to_migrate(self, misfits: frozenset[str]) -> frozenset[str]:
         return misfits
 
-    def check_folded(self, state: Any) -> Any:
+    def check_folded(self, state: Any, by: str = "the function") -> Any:
         try:
             return msgspec.convert(None, self.state_type) if state is None else state
         except msgspec.ValidationError:
             raise InvalidJob(
-                "the function returned None, which its state cannot be: "
+                f"{by} returned None, which its state cannot be: "
                 "end it with `return`, and the new state"
             ) from None
 

@@ -44,6 +44,8 @@ def duration_micros(duration: Duration, name: str, *, allow_zero: bool = True) -
 
 
 def signed_micros(duration: Duration, name: str) -> int:
+    if isinstance(duration, str) and duration.startswith("-"):
+        return -duration_micros(duration[1:], name)
     is_negative = (isinstance(duration, timedelta) and duration.days < 0) or (
         isinstance(duration, int | float) and duration < 0
     )

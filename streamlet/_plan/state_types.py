@@ -104,7 +104,7 @@ def removed_fields(stored: Schema, current: Schema) -> list[str]:
 
 
 def check_initial(step: KeyedStep) -> None:
-    """A `defaultdict` where a `dict` is declared would work, until the first restore."""
+    """A subclass where a `dict` is declared may work, until the first restore."""
     if map_types(step):
         if step.initial or not isinstance(step, ProcessStep):
             raise InvalidJob(
@@ -123,7 +123,7 @@ def check_initial(step: KeyedStep) -> None:
     else:
         if (changed := _changed_type(fresh, loaded)) is None:
             return
-        problem = f"starts with a {changed[0]}, which would come back as a {changed[1]}"
+        problem = f"starts with a {changed[0]}, where its type says {changed[1]}"
         fix = f"use a plain {changed[1]}"
     raise InvalidJob(f'"{step.name}" ({step.where}) {problem}: {fix}')
 

@@ -69,6 +69,14 @@ def test_only_the_call_that_failed_is_made_again(seed):
     assert sorted(named) == sorted(letters)
 
 
+def test_json_of_any_depth_is_checked_though_most_is_decoded_the_quick_way():
+    deep, wide = (json.loads(text) for text in ("[" * 201 + "]" * 201, "[" + "[]," * 300 + "0]"))
+    job = Job("j")
+    job.source(Log("in", chunk_size=3).append([deep, wide, 1]), id="in").sink(Output("out"), id="o")
+    job.run(on_bad_record="drop")
+    assert Output("out").read() == [wide, 1]
+
+
 def test_each_step_has_its_own_counts_and_a_failure_its_own_origin(streamlet):
     job = Job("j")
     numbers = job.source(Log("in", chunk_size=100).append(range(100)), id="in")

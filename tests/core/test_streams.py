@@ -207,7 +207,7 @@ INVALID = {
     "initial=lambda: 5": lambda job: (
         keyed(job).process(nothing, state=int, id="s", initial=5).discard()
     ),
-    "would come back as a dict": lambda job: (
+    "where its type says dict": lambda job: (
         keyed(job)
         .process(nothing, state=dict[str, int], id="s", initial=lambda: defaultdict(int))
         .discard()

@@ -286,7 +286,8 @@ MUTATIONS = [
         "streamlet/_api/formats.py",
         "<= 2 * MAX_NESTING or all(",
         ">= 0 or all(",
-        _BLAME + "test_a_payload_may_nest_200_deep_at_any_parallelism",
+        "tests/core/test_chains.py::"
+        "test_json_of_any_depth_is_checked_though_most_is_decoded_the_quick_way",
     ),
     Mutation(
         "chain-resumes",

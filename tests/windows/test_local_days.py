@@ -46,8 +46,9 @@ def test_an_offset_makes_weeks_start_on_monday():
     ]
 
 
-def test_an_offset_may_be_negative():
-    assert windows_of(Sliding(1200, every=600, offset=-60), "2024-01-01T00:00Z") == [
+@pytest.mark.parametrize("offset", [-60, "-1m"])
+def test_an_offset_may_be_negative(offset):
+    assert windows_of(Sliding(1200, every=600, offset=offset), "2024-01-01T00:00Z") == [
         ("2023-12-31T23:49+00:00", "2024-01-01T00:09+00:00"),
         ("2023-12-31T23:59+00:00", "2024-01-01T00:19+00:00"),
     ]

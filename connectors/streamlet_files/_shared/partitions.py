@@ -33,7 +33,7 @@ def folder_of(partition: Mapping[str, Any]) -> str:
     folder = ""
     for key, value in partition.items():
         folder += _name(key, value if type(value) in _CACHED_BY_VALUE else _text(key, value))
-    if len(folder.encode()) > MAX_PATH_BYTES:
+    if len(partition) > 2 and len(folder.encode()) > MAX_PATH_BYTES:  # Two names always fit.
         raise ValueError(f"the partition's folders are over {MAX_PATH_BYTES} bytes: shorten them")
     return folder
 

@@ -43,6 +43,7 @@ class FileSink(Sink[T]):
     """
 
     transactional = True
+    _limits_bytes = True
 
     def __init__(
         self,

@@ -141,16 +141,17 @@ class FileWriter(Writer[Any]):
         self, rows: Rows, records: Sequence[Any], indexes: Sequence[int], receipt: Receipt
     ) -> tuple[Rows, list[str]]:
         """The rows that have a partition, and its folder for each. `indexes` are their records'."""
-        assert self._rules.partition
-        folders: dict[int, str] = {}
+        partition = self._rules.partition
+        assert partition
+        folders: list[str] = []
+        kept: list[int] = []
         for row, index in enumerate(indexes):
             try:
-                folders[row] = folder_of(self._rules.partition(records[index]))
+                folders.append(folder_of(partition(records[index])))
+                kept.append(row)
             except Exception as error:
                 receipt.failed(index, error, blame_function(error))
-        if len(folders) < len(rows):
-            rows = self._rules.encoding.take(rows, list(folders))
-        return rows, list(folders.values())
+        return self._rules.encoding.take(rows, kept) if len(kept) < len(rows) else rows, folders
 
     def _move_on(self, *, append: bool) -> None:
         self._collect()

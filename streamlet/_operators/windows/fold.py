@@ -63,7 +63,7 @@ class Fold(KeyedOperator):
     def _merge(self, earlier: Any, later: Any) -> Any:
         assert self.step.merge
         merged = self.step.merge(earlier, later)
-        return self.step.check_folded(merged) if merged is None else merged
+        return self.step.check_folded(merged, "the merge function") if merged is None else merged
 
     def _changed(self, key: Any, end: int) -> None:
         if end <= self.watermark:

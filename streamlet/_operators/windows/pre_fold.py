@@ -8,6 +8,7 @@ from streamlet._api.steps import STATE, FoldStep, FunctionStep
 from streamlet._api.times import BEFORE_TIME, END_OF_TIME
 from streamlet._dataflow.elements import Barrier, Batch, Watermark
 from streamlet._dataflow.messages import Snapshot
+from streamlet._dataflow.sizes import record_sizes
 from streamlet._operators.key_by import KeyBy
 from streamlet._operators.operator import Environment
 from streamlet._operators.windows.fixed import FixedWindows
@@ -66,7 +67,8 @@ class PreFold(KeyBy):
         windows.counts.records_in += folded
         if ended:
             yield from self._emit(batch.at(ended))
-        self._folded_bytes += batch.size_bytes if self._can_grow else 0
+        if self._can_grow:  # What a timer emits has no size from a source.
+            self._folded_bytes += batch.size_bytes or sum(record_sizes(batch.values))
         if self._folded_bytes >= MAX_FOLDED_BYTES or sum(map(len, parts.values())) >= MAX_PARTS:
             yield from self._send_parts(END_OF_TIME)
 
