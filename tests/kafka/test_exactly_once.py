@@ -75,6 +75,15 @@ def test_a_thousand_rejections_in_one_epoch_are_a_thousand_dead_letters(
     assert sum(broker.end_offsets(topic)) < 2 * 9000 + 100
 
 
+def test_a_record_that_is_refused_alone_in_its_batch_is_not_tried_again(broker, tmp_path):
+    """That would shorten all batches, and each later bad record would then cost an abort."""
+    config, arguments = REJECTIONS["no key"]
+    topic = broker.create_topic(partitions=1, config=config)
+    job = copy_job([5], sink(broker, topic, **arguments))
+    job.run(checkpoints=tmp_path, on_bad_record="drop", **ONE_EPOCH)
+    assert broker.end_offsets(topic) == [1]
+
+
 def test_a_retried_record_is_written_once(broker, tmp_path):
     topic = broker.create_topic(partitions=1, config=SMALL)
     handler = Handler(lambda failure: Retry(record="short") if failure.attempt > 1 else Retry())

@@ -112,7 +112,8 @@ def test_a_delivery_timeout_never_blames_the_record(mock, sink, tmp_path):
         return Retry()
 
     handler = Handler(recover_and_retry)
-    hasty = sink(config={"delivery.timeout.ms": 500})
+    # A client that starts over from the bootstrap list drops the broker whose thread times out.
+    hasty = sink(config={"delivery.timeout.ms": 500, "metadata.recovery.strategy": "none"})
     copy_job([0], hasty, on_failure=handler, each=at(0, mock.set_down)).run(checkpoints=tmp_path)
     assert {(f.cause, f.maybe_written) for f in handler.failures} == {(Cause.TRANSIENT, True)}
     assert set(values_in(mock, "out")) == {0}

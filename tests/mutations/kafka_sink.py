@@ -228,6 +228,15 @@ MUTATIONS = [
         _BLAME + "test_a_throttled_rewrite_or_restore_costs_no_restart",
     ),
     Mutation(
+        "alone-is-not-shared",
+        "A record that was alone in a refused batch is blamed at once",
+        "connectors/streamlet_kafka/_sink/sender.py",
+        "len(codes) == 1 or ",
+        "",
+        "tests/kafka/test_exactly_once.py::"
+        "test_a_record_that_is_refused_alone_in_its_batch_is_not_tried_again",
+    ),
+    Mutation(
         "delivery-clears-missing",
         "A topic that has taken a record is no longer remembered as missing",
         "connectors/streamlet_kafka/_sink/sender.py",

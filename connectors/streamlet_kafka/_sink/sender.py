@@ -85,7 +85,7 @@ _FailureReport = tuple[_SentRun, int, KafkaError, int | None]
 
 
 def _singled_out(reports: list[_FailureReport]) -> list[bool]:
-    """For each report, whether its batch also had a message that the broker did not blame.
+    """For each report, whether its batch had no other message, or one that was not blamed.
 
     A failed batch's reports come together, and their offsets count up from None, which is -1.
     """
@@ -93,7 +93,7 @@ def _singled_out(reports: list[_FailureReport]) -> list[bool]:
     marks: list[bool] = []
     for _, places in groupby(enumerate(offsets), lambda pair: pair[1] - pair[0]):
         codes = [reports[place][2].code() for place, _ in places]
-        marks += [KafkaError._INVALID_DIFFERENT_RECORD in codes] * len(codes)
+        marks += [len(codes) == 1 or KafkaError._INVALID_DIFFERENT_RECORD in codes] * len(codes)
     return marks
 
 
