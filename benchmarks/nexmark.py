@@ -40,7 +40,9 @@ def main() -> None:
     source = InMemory(generate(arguments.events, seed=0), Event)
     queries = arguments.queries or list(QUERIES)
     rounds = [[cpu_s(query, source) for query in queries] for _ in range(arguments.runs)]
-    costs_us = (statistics.median(runs) / arguments.events * 1e6 for runs in zip(*rounds, strict=True))
+    costs_us = (
+        statistics.median(runs) / arguments.events * 1e6 for runs in zip(*rounds, strict=True)
+    )
     rows = [[query, f"{cost:.1f}"] for query, cost in zip(queries, costs_us, strict=True)]
     print(table(["Query", "CPU µs an event"], rows))
 

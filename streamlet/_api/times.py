@@ -11,10 +11,10 @@ Instant = datetime | float
 
 MICROS = 1_000_000
 MAX_DURATION_S = 100 * 365 * 86400
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-BEFORE_TIME = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
-END_OF_TIME = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+BEFORE_TIME = (datetime.min.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+END_OF_TIME = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 
 _UNITS_S = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _DURATION = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*(ms|s|m|h|d)?\s*")
@@ -62,7 +62,7 @@ def format_duration(duration_s: float) -> str:
 def to_micros(instant: Instant) -> int:
     if isinstance(instant, datetime):
         try:
-            return (instant - _EPOCH) // _MICROSECOND
+            return (instant - EPOCH) // MICROSECOND
         except TypeError:
             raise ValueError(
                 f"{instant.isoformat()} is a naive datetime: give it a time zone, "
@@ -78,4 +78,4 @@ def to_micros(instant: Instant) -> int:
 
 
 def to_datetime(micros: int) -> datetime:
-    return _EPOCH + _MICROSECOND * min(max(micros, BEFORE_TIME), END_OF_TIME)
+    return EPOCH + MICROSECOND * min(max(micros, BEFORE_TIME), END_OF_TIME)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any, Final
 
 from streamlet._api.failures import Origin, blame_function
@@ -48,24 +49,26 @@ class Chain:
         self.mended: dict[int, Any] = {}
         """By index, the records of the last batch as the first stage's handler left them."""
         self._results: list[Any] = []
-        self._kept: list[int] = []
+        self._is_kept = bytearray()
 
     def run(
         self, batch: Batch, clock: Callable[[], float] | None = None
     ) -> Task[tuple[list[Any], Sequence[int]]]:
         """The results, and the index of each one's record. With a clock, every call is timed."""
-        self.mended = {}
+        size = len(batch.values)
+        self.mended, self._is_kept = {}, bytearray([True]) * size
         for stage in self.stages:
             stage.removed = 0
         yield from self._run_from(0, enumerate(batch.values), batch, clock)
-        passed = len(batch.values)
+        passed = size
         for stage, following in zip(self.stages, self.stages[1:], strict=False):
             passed -= stage.removed
             stage.counts.records_out += passed
             following.counts.records_in += passed
-        outcome, self._results, self._kept = (self._results, self._kept), [], []
-        self.current = self.stages[0]
-        return outcome
+        results, self._results, self.current = self._results, [], self.stages[0]
+        everything = range(size)
+        kept = everything if len(results) == size else list(compress(everything, self._is_kept))
+        return results, kept
 
     def _run_from(
         self,
@@ -74,7 +77,7 @@ class Chain:
         batch: Batch,
         clock: Callable[[], float] | None = None,
     ) -> Task[None]:
-        results, kept = self._results, self._kept
+        results, is_kept = self._results, self._is_kept
         calls = [
             (stage, partial(_timed, stage, clock) if clock else stage.function, stage.is_filter)
             for stage in self.stages[first:]
@@ -87,10 +90,10 @@ class Chain:
                         value = function(value)
                     elif not function(value):
                         stage.removed += 1
+                        is_kept[index] = False
                         break
                 else:
                     results.append(value)
-                    kept.append(index)
             except Exception as error:
                 yield from self._recover(stage, index, value, error, batch)
 
@@ -114,6 +117,7 @@ class Chain:
             )
         if result is SETTLED or (stage.is_filter and not result):
             stage.removed += 1
+            self._is_kept[index] = False
             return
         if place == 0:
             self.mended[index] = record

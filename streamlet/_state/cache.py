@@ -41,6 +41,8 @@ SAMPLED_KEYS = 64
 SLICE_BYTES = 2**20
 """Keys are encoded about this much at a time."""
 SORTED_KEYS = 20_000
+_FAR_BELOW_BUDGET = 8
+"""State that could grow this many times over before it must spill is measured less often."""
 _KEY_BYTES, _CHANGE_BYTES, _TIME_BYTES, _TIMER_BYTES = 80, 60, 260, 90
 """What a place in our own dicts and queues takes."""
 
@@ -91,6 +93,8 @@ class Cache:
             sample = list(islice(self.values, 0, None, len(self.values) // SAMPLED_KEYS + 1))
             self._key_bytes = _KEY_BYTES + sum(map(self._bytes_of, sample)) // len(sample)
             self._uses_until_measured = max(32 * len(sample), len(self.values) // 8)
+            if self.memory_bytes() * _FAR_BELOW_BUDGET < self._memory.budget_bytes:
+                self._uses_until_measured = max(self._uses_until_measured, len(self.values))
         self._memory.relieve()
 
     def add(self, rows: Rows, *, changed: bool = False, ttl_from: int | None = None) -> list[Any]:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from streamlet._state.disk import Disk
-from streamlet._state.records import field_names
+from streamlet._state.records import IMMUTABLE, field_names
 
 SAMPLED_ITEMS = 8
 WELL_SAMPLED_DEPTH = 2
@@ -51,6 +51,8 @@ class StateMemory:
 
 def estimate_bytes(value: Any, depth: int = 0) -> int:
     """What a value takes as objects. A few items stand for all of a large container."""
+    if type(value) in IMMUTABLE:
+        return sys.getsizeof(value)
     most = SAMPLED_ITEMS if depth < WELL_SAMPLED_DEPTH else 1
     if isinstance(value, list | tuple):
         count, parts = len(value), value[:: len(value) // most + 1]

@@ -311,6 +311,7 @@ MUTATIONS = [
         "streamlet/_operators/sink.py",
         "step.sink._least_pending)",
         "10**6)",
+        "tests/core/test_limits.py::test_checkpoints_complete_behind_a_slow_sink",
     ),
     Mutation(
         "pending-bytes",

@@ -1,13 +1,14 @@
 """Gives records their event times, and moves their splits' watermarks."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from itertools import accumulate
 from operator import gt
 from typing import Any
 
 from streamlet._api.sources import Record
 from streamlet._api.steps import Function, SourceStep
-from streamlet._api.times import MICROS, to_datetime, to_micros
+from streamlet._api.times import EPOCH, MICROS, MICROSECOND, to_datetime, to_micros
 from streamlet._dataflow.elements import Batch
 from streamlet._operators.operator import Operator
 from streamlet._operators.source.open_split import OpenSplit, QueuedChunk
@@ -56,7 +57,9 @@ def time_of(event_time: Function, now: int) -> Callable[[Any], int]:
 
     def stamp(value: Any) -> int:
         try:
-            time = to_micros(event_time(value))
+            at = event_time(value)
+            is_usual = type(at) is datetime and at.tzinfo is UTC  # Which is spared a call.
+            time = (at - EPOCH) // MICROSECOND if is_usual else to_micros(at)
         except (TypeError, AttributeError) as error:
             if (value.value if isinstance(value, Record) else value) is not None:
                 raise

@@ -82,15 +82,18 @@ class FixedWindows(Fold):
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         windows = self.state.edit(key)
-        if windows is ABSENT:
-            windows = {}
-        # Nearly every record of a plain tumbling job finds its one window there, with its timer.
-        elif self._is_plain:
-            end = time - (time - self._offset) % self._size + self._size
-            if end in windows and end > self.watermark:
-                windows[end] = self.fold(windows[end], value)
-                return
+        end = time - (time - self._offset) % self._size + self._size
+        if not (self._is_plain and end > self.watermark):
+            self._fold_into_each(key, time, value, {} if windows is ABSENT else windows)
+        elif windows is ABSENT or end not in windows:
+            self._open_pane(key, end, self.fold(ABSENT, value))
+        elif self._copies_records or self._copies_new_state:
+            windows[end] = self.fold(windows[end], value)
+        else:  # Nearly every record of a count or a sum comes here, so this spares it a call.
+            folded = self._function(windows[end], value)
+            windows[end] = self.step.check_folded(folded) if folded is None else folded
 
+    def _fold_into_each(self, key: Any, time: int, value: Any, windows: dict[int, Any]) -> None:
         ends, folded = self._window._ends(time), {}
         for end in ends:
             if end > self._closed:
