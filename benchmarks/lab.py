@@ -135,7 +135,8 @@ class Lab:
     def running(self, entry, source):
         """Yield the contender and its output topic."""
         self.kinesis.settings.page_records = entry.page_records
-        topic = self.kafka.create_topic(partitions=OUTPUT_PARTITIONS)
+        # A contender may stamp its output with event times that are past the usual retention.
+        topic = self.kafka.create_topic(partitions=OUTPUT_PARTITIONS, config={"retention.ms": "-1"})
         command = command_for(entry.contender)
         if entry.contender == "streamlet":
             command[1:1] = ["-m", "streamlet", "submit"]

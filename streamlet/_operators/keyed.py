@@ -134,6 +134,14 @@ class KeyedOperator(Operator):
     def _on_batch(self, batch: Batch, port: int) -> Task[None]:
         assert batch.keys is not None
         self.state.load(batch.keys)
+        yield from self._on_records(batch, port)
+        self.state.release()
+        yield from self._flush(batch.times is not None, batch.size_bytes)
+        yield from self._emit_late()
+        yield from self._fire_due(WATERMARK, self.watermark)
+
+    def _on_records(self, batch: Batch, port: int) -> Task[None]:
+        assert batch.keys is not None
         on_record = self._checked(self._hold_in_order if self._in_order else self._on_record)
         times = batch.times or repeat(BEFORE_TIME, len(batch.values))
         for index, (key, time, value) in enumerate(
@@ -149,10 +157,6 @@ class KeyedOperator(Operator):
             if len(self._out_values) >= MAX_HELD_RESULTS:
                 yield from self._flush(batch.times is not None)
                 yield AT_ONCE
-        self.state.release()
-        yield from self._flush(batch.times is not None, batch.size_bytes)
-        yield from self._emit_late()
-        yield from self._fire_due(WATERMARK, self.watermark)
 
     def _on_watermark(self, watermark: Watermark) -> Task[None]:
         self.watermark = max(self.watermark, watermark.time)

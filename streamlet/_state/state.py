@@ -1,6 +1,7 @@
 """The one way in which an operator reaches its keyed state and timers."""
 
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse, repeat
 from typing import Any
 
 from streamlet._state.buffers import Waiting
@@ -61,6 +62,13 @@ class State:
         if key not in self._cache.changed and key in self._values:
             self._cache.changed[key] = True
         return self._values.get(key, ABSENT)
+
+    def edit_all(self, keys: Sequence[Any]) -> list[Any]:
+        """`edit` for each key, in loops that are far quicker."""
+        changed = self._cache.changed
+        unchanged = filter(self._values.__contains__, filterfalse(changed.__contains__, keys))
+        changed.update(dict.fromkeys(unchanged, True))
+        return list(map(self._values.get, keys, repeat(ABSENT)))
 
     def put(self, key: Any, value: Any) -> None:
         if key not in self._cache.changed:

@@ -2,15 +2,19 @@
 
 from contextlib import suppress
 from datetime import UTC
+from functools import partial
+from itertools import count
 from typing import Any
 
 from streamlet._api.errors import UnfitState, describe, printable, report, user_lines
+from streamlet._api.failures import blame_function
 from streamlet._api.steps import FoldStep
 from streamlet._dataflow.elements import Batch
 from streamlet._operators.operator import Environment
 from streamlet._operators.windows.fold import Fold
 from streamlet._scheduler.tasks import Task
 from streamlet._state.cache import ABSENT
+from streamlet._state.timers import EVENT
 from streamlet._state.values import Misfit
 
 
@@ -78,20 +82,36 @@ class FixedWindows(Fold):
         if (windows := self.state.edit(key)) is ABSENT:
             self.state.put(key, windows := {})
         windows[end] = value
-        self._changed(key, end)
+        self.state.set_timer(key, end - 1, EVENT)
+
+    def _on_records(self, batch: Batch, port: int) -> Task[None]:
+        """Nearly every record of a plain tumbling job finds its one window open, with its timer."""
+        if self.is_checked or not self._is_plain:
+            return (yield from super()._on_records(batch, port))
+        assert batch.keys is not None and batch.times is not None
+        size, offset, watermark = self._size, self._offset, self.watermark
+        fold = self.fold if self._layout.is_mutable else self._function
+        held = self.state.edit_all(batch.keys)
+        for index, windows, time, value in zip(count(), held, batch.times, batch.values):
+            end = time - (time - offset) % size + size
+            try:
+                if windows is ABSENT or end not in windows or end <= watermark:
+                    self._on_record(port, batch.keys[index], time, value)
+                else:
+                    after = fold(windows[end], value)
+                    windows[end] = self.step.check_folded(after) if after is None else after
+            except Exception as error:
+                again = partial(self._on_record, port, batch.keys[index], time)
+                ordinal = self.counts.records_in + index
+                yield from self._settle(again, value, error, blame_function, ordinal)
 
     def _on_record(self, port: int, key: Any, time: int, value: Any) -> None:
         windows = self.state.edit(key)
         end = time - (time - self._offset) % self._size + self._size
-        if not (self._is_plain and end > self.watermark):
-            self._fold_into_each(key, time, value, {} if windows is ABSENT else windows)
-        elif windows is ABSENT or end not in windows:
+        if self._is_plain and end > self.watermark and (windows is ABSENT or end not in windows):
             self._open_pane(key, end, self.fold(ABSENT, value))
-        elif self._copies_records or self._copies_new_state:
-            windows[end] = self.fold(windows[end], value)
-        else:  # Nearly every record of a count or a sum comes here, so this spares it a call.
-            folded = self._function(windows[end], value)
-            windows[end] = self.step.check_folded(folded) if folded is None else folded
+        else:
+            self._fold_into_each(key, time, value, {} if windows is ABSENT else windows)
 
     def _fold_into_each(self, key: Any, time: int, value: Any, windows: dict[int, Any]) -> None:
         ends, folded = self._window._ends(time), {}
