@@ -291,8 +291,10 @@ class _Listener:
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
         level, now = min(level, self.max_level), time.monotonic()
-        if facility in _ROUTINE or now < self._quiet_until.get(facility, 0):
+        # A refused login shares its facility with the lost connection that comes just before it.
+        kind = facility + " login" if "SASL" in text else facility
+        if facility in _ROUTINE or now < self._quiet_until.get(kind, 0):
             level = logging.DEBUG
         elif level > logging.DEBUG:
-            self._quiet_until[facility] = now + QUIET_PERIOD_S
+            self._quiet_until[kind] = now + QUIET_PERIOD_S
         self._logger.log(level, "Kafka: %s", self.reword(_THREAD_NAME.sub("", text)))
