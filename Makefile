@@ -46,7 +46,7 @@ fuzz: $(VENV)/.tools
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
-	for part in state rescale event_time timers joins nexmark kinesis files map_batch ray coordinator parquet; do \
+	for part in state rescale event_time timers joins nexmark kinesis files map_batch ray coordinator parquet distant_brokers; do \
 		$(BIN)/python -m benchmarks.$$part || exit; \
 	done
 

@@ -1,4 +1,4 @@
-"""Which brokers a client is waiting for. librdkafka says so only in its statistics."""
+"""Which brokers a client waits for, and how long. librdkafka says so only in its statistics."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,12 @@ INTERVAL_MS = 2000
 _CONNECTING = {"CONNECT", "SSL_HANDSHAKE"}
 
 
+class _Times(msgspec.Struct):
+    """Of the requests since the sample before."""
+
+    mean_us: int = msgspec.field(name="avg")
+
+
 class _Broker(msgspec.Struct):
     """One connection. A broker has a second one where it is the coordinator."""
 
@@ -17,6 +23,7 @@ class _Broker(msgspec.Struct):
     state: str
     rx: int
     waitresp_cnt: int
+    rtt: _Times
 
     @property
     def is_awaited(self) -> bool:
@@ -28,22 +35,26 @@ class _Sample(msgspec.Struct):
 
 
 class Statistics:
-    """A client's `stats_cb`. It keeps the last two samples, and decodes them only when asked."""
+    """A client's `stats_cb`. It keeps the last two samples."""
 
     def __init__(self, users_callback: Callable[[str], object] | None) -> None:
+        self.round_trip_s = 0.0
+        """How long the slowest broker has lately taken to answer."""
         self._users_callback = users_callback
-        self._samples: tuple[str, ...] = ()
+        self._samples: tuple[dict[str, _Broker], ...] = ()
 
     def __call__(self, sample: str) -> None:
-        self._samples = (*self._samples[-1:], sample)
+        brokers = msgspec.json.decode(sample, type=_Sample).brokers
+        self._samples = (*self._samples[-1:], brokers)
+        self.round_trip_s = max((each.rtt.mean_us for each in brokers.values()), default=0) / 1e6
         if self._users_callback:
             self._users_callback(sample)
 
     def silent_brokers(self) -> str | None:
         """In words, the brokers that owed an answer in both samples, and gave none between."""
-        if len(samples := self._samples) < 2:
+        if len(self._samples) < 2:
             return None
-        before, after = (msgspec.json.decode(each, type=_Sample).brokers for each in samples)
+        before, after = self._samples
         silent = {
             now.nodename
             for name, now in after.items()

@@ -27,6 +27,7 @@ MAX_HELD_BYTES = 32 * 2**20
 CONFIRM_S = 5.0
 """How long an error that may pass must last before a writer that has worked reports it."""
 RESEND_PAUSE_S = 0.5
+LONGEST_GATHER_S = 0.1
 
 
 class KafkaWriter(Writer[Any]):
@@ -46,7 +47,8 @@ class KafkaWriter(Writer[Any]):
         self._missing_topics = MissingTopics(sender, context)
         self._unencoded: deque[Iterator[MessageBatch]] = deque()
         self._to_resend: list[Rejection] = []
-        self._next_flush_at = 0.0
+        self._next_send_at = self._next_flush_at = 0.0
+        self._is_queue_full = False
         self._repair_at = 0.0
         self._needs_repair = False
         self._repairing: Future[None] | None = None
@@ -55,13 +57,13 @@ class KafkaWriter(Writer[Any]):
         self._unencoded.append(self._encoder.encode(records, receipt))
         self._encode_what_fits()
         if not self._needs_repair:
-            self._sender.send()
+            self._send()
 
     def poll(self) -> None:
         self._advance(flush_s=0)
 
     def flush(self) -> None:
-        now = self._context.now()
+        self._next_send_at = now = self._context.now()
         if self._stall.is_stalled and now < self._next_flush_at:
             self.poll()
         else:
@@ -72,7 +74,7 @@ class KafkaWriter(Writer[Any]):
         sender = self._sender
         if self._unencoded or sender.held_bytes >= MAX_HELD_BYTES or sender.limits.is_isolating:
             return True
-        return bool(sender.backlog) and not self._needs_repair
+        return self._is_queue_full and not self._needs_repair
 
     def explain(self) -> str | None:
         return self._missing_topics.explain() or self._stall.explain()
@@ -90,6 +92,18 @@ class KafkaWriter(Writer[Any]):
 
     def _add(self, batch: MessageBatch) -> None:
         self._sender.add(batch)
+
+    def _send(self) -> None:
+        """Hand messages to librdkafka about once a round trip, and gather them in between.
+
+        It would send them no sooner, since an idempotent producer waits for each partition's last
+        batch to be acknowledged. But its threads spin for as long as that keeps a message waiting.
+        """
+        sender, now = self._sender, self._context.now()
+        if sender.backlog and (now >= self._next_send_at or not sender.in_flight):
+            self._next_send_at = now + min(sender.statistics.round_trip_s, LONGEST_GATHER_S)
+            sender.send()
+            self._is_queue_full = bool(sender.backlog)
 
     def _advance(self, flush_s: float) -> None:
         if self._repairing:
@@ -113,7 +127,7 @@ class KafkaWriter(Writer[Any]):
         if not self._needs_repair:
             sender.add_first(self._to_resend)
             self._to_resend.clear()
-            sender.send()
+            self._send()
         elif self._ready_to_repair() and self._context.now() >= self._repair_at:
             self._repairing = self._context.call(self._repair)
 
