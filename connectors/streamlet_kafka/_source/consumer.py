@@ -96,10 +96,10 @@ class AssignedConsumer:
             self._to_check.pop(partition, None)
             self._checked.pop(partition, None)
 
-    def consume(self, linger_s: float) -> list[Message]:
+    def consume(self) -> list[Message]:
         while self._to_check:
             self._check_log(*self._to_check.popitem())
-        return self._client.consume(BATCH_MESSAGES, linger_s)
+        return self._client.consume(BATCH_MESSAGES, LINGER_S)
 
     def fill(self, inbox: PartitionInbox, messages: list[Message]) -> None:
         """Put one partition's messages in its inbox. Some stand for its end, or for an error."""

@@ -17,8 +17,6 @@ from streamlet_kafka._source.positions import Partition
 
 MAX_BUFFERED_BYTES = 16 * 2**20
 STUCK_S = 0.05
-ANSWER_POLL_S = 0.001
-"""How long a fetch may keep us from the answer that confirms earlier messages."""
 CLOSE_TIMEOUT_S = 2.0
 
 
@@ -97,9 +95,10 @@ class SharedFetcher:
             while not self.closed:
                 self._assign()
                 if has_room := self._wait_for_room():
-                    is_awaited = self._monitor.topics.is_answer_awaited()
-                    self._route(self._consumer.consume(ANSWER_POLL_S if is_awaited else LINGER_S))
+                    self._route(self._consumer.consume())
                 self._check_brokers(has_room)
+                if self._monitor.topics.await_answer():
+                    self._check_brokers(has_room)
         except Exception as error:
             with self._lock:
                 self._failure = error
@@ -166,7 +165,10 @@ class SharedFetcher:
         if error := self._consumer.last_error():
             self._monitor.leaders.note_consumer_error(error)
         with self._lock:
-            self._wake(*self._monitor.poll(self._inboxes.values(), has_room))
+            inboxes = self._inboxes.values()
+            waiting_bytes = sum(inbox.size_bytes for inbox in self._monitor.topics.unconfirmed)
+            is_busy = self._size_bytes - waiting_bytes > MAX_BUFFERED_BYTES // 4
+            self._wake(*self._monitor.poll(inboxes, has_room=has_room, is_busy=is_busy))
         if self._monitor.leaders.has_moved:
             self._monitor.leaders.has_moved = False
             self._replace_consumer()

@@ -41,9 +41,11 @@ class Monitor:
         if self._admin:
             self._admin.client.poll(0)
 
-    def poll(self, inboxes: Collection[PartitionInbox], has_room: bool) -> list[PartitionInbox]:
+    def poll(
+        self, inboxes: Collection[PartitionInbox], *, has_room: bool, is_busy: bool
+    ) -> list[PartitionInbox]:
         """Return the inboxes that have news."""
-        changed = self.topics.poll(self._admin, inboxes) if self._admin else []
+        changed = self.topics.poll(self._admin, inboxes, is_busy) if self._admin else []
         if (now := time.monotonic()) < self._scan_at:
             return changed
         self._scan_at = now + SCAN_EVERY_S

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from confluent_kafka import Node
@@ -24,7 +24,11 @@ from streamlet_kafka._source.topics import (
 )
 
 ASK_EVERY_S = 1.0
-LEAST_PAUSE_S = 0.01
+PROMPT_ANSWER_S = 0.01
+"""How long the fetcher stops for an answer, so that it hears of it at once."""
+BUSY_PAUSE_S = 0.05
+"""Between questions while the job has confirmed messages enough to go on with."""
+LEAST_PAUSE_S = 0.005
 PAUSE_PER_PARTITION_S = 0.0001
 """Between questions while messages wait. An answer lists every partition, so large ones cost."""
 PAUSE_IN_DOUBT_S = 0.25
@@ -51,24 +55,29 @@ class TopicCheck:
         self._errors: dict[str, Exception] = {}
         self._failing_since: dict[str, float] = {}
 
-    def poll(self, admin: Admin, inboxes: Collection[PartitionInbox]) -> list[PartitionInbox]:
+    def poll(
+        self, admin: Admin, inboxes: Collection[PartitionInbox], is_busy: bool
+    ) -> list[PartitionInbox]:
         """Return the inboxes whose messages have just been confirmed."""
         confirmed = []
         is_overdue = time.monotonic() - self._asked_at > 2 * self._timeout_s
         if self._asked and (is_overdue or all(map(Future.done, self._asked.values()))):
             confirmed = self._confirm(self._read_answers(admin, inboxes))
             self.unconfirmed.intersection_update(inboxes)
-        if inboxes and not self._asked and time.monotonic() >= self._asked_at + self._pause_s():
+        is_due = time.monotonic() >= self._asked_at + self._pause_s(is_busy)
+        if inboxes and is_due and not self._asked:
             topics = {inbox.partition.topic for inbox in inboxes}
             self._metadata.seen |= topics
             self._asked_at = time.monotonic()
             self._asked = ask_topics(admin, topics, self._timeout_s)
         return confirmed
 
-    def is_answer_awaited(self) -> bool:
-        """Whether messages wait for a question that has just been asked."""
-        is_recent = time.monotonic() < self._asked_at + LEAST_PAUSE_S
-        return is_recent and bool(self._asked and self.unconfirmed)
+    def await_answer(self) -> bool:
+        """Wait, for a moment only, if messages need the answer to a question just asked."""
+        left_s = self._asked_at + PROMPT_ANSWER_S - time.monotonic()
+        if not (self._asked and self.unconfirmed) or left_s <= 0:
+            return False
+        return not wait(self._asked.values(), left_s).not_done
 
     def trouble(self, inbox: PartitionInbox) -> Exception | None:
         topic = inbox.partition.topic
@@ -82,11 +91,12 @@ class TopicCheck:
     def forget_questions(self) -> None:
         self._asked, self.is_stale = {}, False
 
-    def _pause_s(self) -> float:
+    def _pause_s(self, is_busy: bool) -> float:
         if self.is_stale or self._errors:
             return PAUSE_IN_DOUBT_S
         if self.unconfirmed:
-            return max(LEAST_PAUSE_S, PAUSE_PER_PARTITION_S * len(self.leaders))
+            least_s = BUSY_PAUSE_S if is_busy else LEAST_PAUSE_S
+            return max(least_s, PAUSE_PER_PARTITION_S * len(self.leaders))
         return ASK_EVERY_S
 
     def _read_answers(self, admin: Admin, inboxes: Collection[PartitionInbox]) -> set[str]:
