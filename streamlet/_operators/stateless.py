@@ -10,8 +10,8 @@ from streamlet._operators.operator import Environment, Operator
 from streamlet._scheduler.tasks import Task
 
 TIMED_EVERY_BATCHES = 32
-SMALL_BATCH_RECORDS = 100
-"""A slow function makes batches smaller than this, and each of those is timed."""
+SLOW_RECORD_S = 0.001
+"""After a batch whose records took this long each, timing costs nothing, so the next is timed."""
 
 
 class Chainable(Operator):
@@ -25,7 +25,8 @@ class Chainable(Operator):
         super().__init__(step, env)
         self._members: list[Chainable] = [self]
         self._chain: Chain | None = None
-        self._batches = 0
+        self._untimed_batches = 0
+        """How many more may pass before one is timed."""
 
     def can_lead(self) -> bool:
         """Whether its function's results are its output, as they are."""
@@ -59,12 +60,14 @@ class Chainable(Operator):
     def _run_chain(self, batch: Batch) -> Task[Batch]:
         if self._chain is None:
             self._chain = Chain([member._own_stage() for member in self._members])
-        is_due = self._batches % TIMED_EVERY_BATCHES == 0 or len(batch.values) < SMALL_BATCH_RECORDS
-        self._batches += 1
-        clock = self._host.now if is_due and self._members[1:] else None
+        now = self._host.now
+        clock = now if self._untimed_batches == 0 and self._members[1:] else None
         for stage in self._chain.stages if clock else ():
             stage.spent_s = 0.0
+        slow_at = now() + SLOW_RECORD_S * len(batch.values)
         results, kept = yield from self._chain.run(batch, clock)
+        is_slow = now() >= slow_at
+        self._untimed_batches = 0 if is_slow else (self._untimed_batches - 1) % TIMED_EVERY_BATCHES
         return self._members[-1]._output_of(batch.with_values(results, kept))
 
     def _output_of(self, results: Batch) -> Batch:
