@@ -26,6 +26,10 @@ REACH_TIMEOUT_S = 15.0
 QUIET_PERIOD_S = 30.0
 """How long after one log line of a kind the others are for debugging only."""
 
+_DEFAULTS = {
+    "client.id": "streamlet",
+    "reconnect.backoff.ms": 20,  # A new client waits half of this before it asks a broker anything.
+}
 _SERVER_SETTINGS = ("bootstrap.servers", "metadata.broker.list")
 _SECURITY_SETTING = re.compile(r"security|sasl|ssl|https|oauth")
 _SECRET_SETTING = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
@@ -130,7 +134,7 @@ class Connection(Generic[ClientT]):
         defaults: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
-        settings = {"client.id": "streamlet", **(defaults or {}), **cluster.settings()}
+        settings = {**_DEFAULTS, **(defaults or {}), **cluster.settings()}
         self.servers = cluster.servers()
         self._cluster = cluster
         self._listener = _Listener(cluster, settings.get("logger", log), settings.get("error_cb"))

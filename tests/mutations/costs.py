@@ -32,8 +32,8 @@ MUTATIONS = [
         "session-hooks-skipped",
         "The event hooks of a user's session hear of every GetRecords",
         "connectors/streamlet_kinesis/_aws/client.py",
-        "if self._session is _default_session:",
-        "if True:",
+        "if self._session is None:  # A user",
+        "if True:  # A user",
         "tests/kinesis/test_accounts.py::test_the_hooks_of_a_session_hear_of_every_call",
     ),
 ]

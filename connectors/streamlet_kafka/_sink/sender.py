@@ -24,6 +24,7 @@ DEFAULTS = {
     # With no timeout librdkafka retries through any outage, and idempotence keeps the order.
     "enable.idempotence": True,
     "message.timeout.ms": 0,
+    "linger.ms": 2,  # Messages come to librdkafka in batches already.
     "partitioner": "murmur2_random",  # Java's choice of partition for a key.
     "queue.buffering.max.kbytes": 64 * 1024,
     "batch.size": DEFAULT_BYTES,

@@ -103,8 +103,12 @@ class KafkaSink(Sink[T]):
         sender = Sender(self._cluster)
         with contextlib.ExitStack() as on_error:
             on_error.callback(sender.close)
-            if isinstance(self._topic, str):
-                _await_topic(sender, self._topic)
+            topic = self._topic if isinstance(self._topic, str) else None
+            sender.connection.reach(topic)
+            # Twice, since librdkafka asks for its producer id at a Metadata reply or after 500 ms,
+            # and the first reply can come before it has a broker to ask.
+            if topic:
+                _await_topic(sender, topic)
             else:
                 sender.connection.reach()
             on_error.pop_all()

@@ -3,10 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import boto3
 import botocore.session
 from botocore import exceptions, xform_name
 from botocore.config import Config
@@ -29,7 +27,9 @@ from streamlet_kinesis._aws.get_records import GetRecords
 from streamlet_kinesis._aws.names import StreamAddress
 from streamlet_kinesis._aws.pages import take_page
 from streamlet_kinesis._aws.refusals import RefusalHistory
-from streamlet_s3._hosts import at_host
+
+if TYPE_CHECKING:
+    from streamlet_kinesis._aws.stream import SessionFactory
 
 _MIN_CLIENT_AGE_S = 1.0
 _MODELS = create_loader(os.environ.get("AWS_DATA_PATH"))
@@ -50,12 +50,12 @@ class Client:
     request, and raises `Unavailable` or `Refused` if it fails.
     """
 
-    def __init__(self, stream: StreamAddress, session: Callable[[], boto3.Session] | None) -> None:
+    def __init__(self, stream: StreamAddress, session: "SessionFactory | None") -> None:
         self.clock = ServiceClock()
         self.refusals = RefusalHistory()
         self.sandbox = os.environ.get("STREAMLET_SANDBOX_KINESIS")
         self._stream = stream
-        self._session = session or _default_session
+        self._session = session
         self._lock = threading.Lock()
         self._boto: Any = None
         self._connected_s = 0.0
@@ -94,7 +94,7 @@ class Client:
                 boto = self._connect()
                 boto.meta.events.register("before-parse.kinesis.GetRecords", take_page)
                 boto.meta.events.register("before-parse.kinesis.SubscribeToShard", take_events)
-                if self._session is _default_session:  # A user's own may have event hooks.
+                if self._session is None:  # A user's own may have event hooks.
                     boto.get_records = GetRecords(boto)
                 self._region = boto.meta.region_name
                 self._boto, self._connected_s = boto, time.monotonic()
@@ -103,18 +103,27 @@ class Client:
     def _connect(self) -> Any:
         if self.sandbox:
             return _sandbox_client(self.sandbox, self._stream.region or "us-east-1")
+        if self._session is None:  # Only botocore is needed, which starts sooner than boto3.
+            make_client = _botocore_session().create_client
+        else:
+            make_client = self._users_session(self._session).client
         try:
-            session = self._session()
+            return make_client("kinesis", region_name=self._stream.region, config=_CONFIG)
+        except ValueError as error:
+            raise Refused(f"{error}: check the AWS region and AWS_ENDPOINT_URL") from error
+
+    def _users_session(self, make: "SessionFactory") -> Any:
+        import boto3
+
+        try:
+            session = make()
         except Exception as error:
             if isinstance(error, exceptions.ClientError) or not self.refusals.has_worked:
                 raise
             raise self._no_credentials(f"session= raised {type(error).__name__}: {error}") from None
         if not isinstance(session, boto3.Session):
             raise Refused(f"session= must return a boto3.Session, not {type(session).__name__}")
-        try:
-            return session.client("kinesis", region_name=self._stream.region, config=_CONFIG)
-        except ValueError as error:
-            raise Refused(f"{error}: check the AWS region and AWS_ENDPOINT_URL") from error
+        return session
 
     def _renew_session(self) -> None:
         """Have the next call ask for a new session, unless another thread just did."""
@@ -142,6 +151,8 @@ class Client:
         return service_error(operation, self._stream.name, code, text, status)
 
     def _from_client(self, operation: str, error: Exception) -> KinesisError:
+        from streamlet_s3._hosts import at_host
+
         stream, kind = self._stream, type(error).__name__
         if isinstance(error, exceptions.ConnectionError):
             return Unavailable(
@@ -167,10 +178,6 @@ class Client:
                 "AWS_SECRET_ACCESS_KEY, or try the job with --sandbox"
             )
         return Refused(f"cannot connect to {stream}: {error}: check the AWS settings")
-
-
-def _default_session() -> boto3.Session:
-    return boto3.Session(botocore_session=_botocore_session())
 
 
 def _botocore_session(variables: Any = None) -> botocore.session.Session:
