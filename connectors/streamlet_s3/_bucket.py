@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import boto3
 from botocore.config import Config
 
 from streamlet import InvalidJob, TransientError
@@ -63,6 +62,8 @@ class Bucket:
         self._has_worked |= {action}
 
     def _s3(self) -> "S3Client":
+        import boto3  # Only now, since the other connectors import this package for `at_host`.
+
         with self._connecting:
             if self._client is None:
                 try:

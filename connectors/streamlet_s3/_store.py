@@ -1,16 +1,18 @@
 """A checkpoint store under one prefix of a bucket."""
 
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from streamlet.connector import ConnectorError, Store
 from streamlet_s3._bucket import Bucket, parse
 from streamlet_s3._errors import code_of, status_of
+
+if TYPE_CHECKING:
+    from boto3.s3.transfer import TransferConfig
 
 HEAD = "head.json"
 PART_BYTES = 16 * 2**20
@@ -23,12 +25,17 @@ _CLIENT = Config(
     read_timeout=10,
     max_pool_connections=32,
 )
-_MULTIPART = TransferConfig(
-    multipart_threshold=PART_BYTES,
-    multipart_chunksize=PART_BYTES,
-    max_concurrency=4,
-    preferred_transfer_client="classic",  # The CRT client ignores our timeouts and retries.
-)
+
+
+def _multipart() -> "TransferConfig":
+    from boto3.s3.transfer import TransferConfig
+
+    return TransferConfig(
+        multipart_threshold=PART_BYTES,
+        multipart_chunksize=PART_BYTES,
+        max_concurrency=4,
+        preferred_transfer_client="classic",  # The CRT client ignores our timeouts and retries.
+    )
 
 
 class S3Store(Store):
@@ -57,7 +64,7 @@ class S3Store(Store):
             if len(data) < PART_BYTES:
                 s3.put_object(Bucket=self._name, Key=key, Body=data)
             else:
-                s3.upload_fileobj(io.BytesIO(data), self._name, key, Config=_MULTIPART)
+                s3.upload_fileobj(io.BytesIO(data), self._name, key, Config=_multipart())
 
     def names(self, folder: str) -> list[str]:
         prefix = f"{self._prefix}{folder}/"

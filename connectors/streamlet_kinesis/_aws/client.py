@@ -27,6 +27,7 @@ from streamlet_kinesis._aws.get_records import GetRecords
 from streamlet_kinesis._aws.names import StreamAddress
 from streamlet_kinesis._aws.pages import take_page
 from streamlet_kinesis._aws.refusals import RefusalHistory
+from streamlet_s3._hosts import at_host
 
 if TYPE_CHECKING:
     from streamlet_kinesis._aws.stream import SessionFactory
@@ -151,8 +152,6 @@ class Client:
         return service_error(operation, self._stream.name, code, text, status)
 
     def _from_client(self, operation: str, error: Exception) -> KinesisError:
-        from streamlet_s3._hosts import at_host
-
         stream, kind = self._stream, type(error).__name__
         if isinstance(error, exceptions.ConnectionError):
             return Unavailable(
