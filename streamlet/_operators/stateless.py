@@ -11,7 +11,7 @@ from streamlet._scheduler.tasks import Task
 
 TIMED_EVERY_BATCHES = 32
 SLOW_RECORD_S = 0.001
-"""After a batch whose records took this long each, timing costs nothing, so the next is timed."""
+"""Beside records that take this long the clock is cheap, so then every batch is timed."""
 
 
 class Chainable(Operator):

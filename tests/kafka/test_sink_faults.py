@@ -1,15 +1,17 @@
 """The sink against a broker that is told to fail."""
 
+import json
 import signal
 import threading
+from itertools import count, islice
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from streamlet import Cause, DeadLetter, Drop, JobFailed, Retry
+from streamlet import Cause, DeadLetter, Drop, Job, JobFailed, Retry
 from streamlet_kafka import KafkaSink
 from streamlet_kafka._sandbox import Request
-from tests.kafka.sink_support import Handler, copy_job, values_in
+from tests.kafka.sink_support import Handler, Scripted, copy_job, values_in
 
 OK, INVALID = KafkaError.NO_ERROR, KafkaError.INVALID_RECORD
 ONE_AT_A_TIME = {"batch.num.messages": 1, "max.in.flight": 1, "enable.idempotence": False}
@@ -176,3 +178,40 @@ def test_a_stop_during_an_outage_fails_and_loses_nothing(mock, sink, streamlet):
     count = len(run.stdout.split())
     copy_job(range(count), sink()).run(checkpoints=streamlet.folder / "state")
     assert set(values_in(mock, "out")) == set(range(count))
+
+
+def test_records_gathered_for_a_distant_broker_all_arrive_in_order(mock, sink, tmp_path):
+    round_trips_us = [0]
+
+    def note(sample):
+        round_trips_us.extend(it["rtt"]["avg"] for it in json.loads(sample)["brokers"].values())
+
+    def script():
+        while max(round_trips_us) < 20_000:
+            yield [next(numbers)]
+        for size in [1, 2, 90] * 10:  # The largest is more than the queue holds.
+            yield list(islice(numbers, size))
+
+    numbers = count()
+    mock.set_delay(0.03)
+    config = {"statistics.interval.ms": 100, "stats_cb": note, "queue.buffering.max.messages": 70}
+    job = Job("distant")
+    job.source(Scripted(script()), id="in").sink(sink(config=config), id="out")
+    job.run(checkpoints=tmp_path, checkpoint_interval=0.2, checkpoint_timeout=20, max_restarts=0)
+    mock.set_delay(0)
+    assert values_in(mock, "out") == list(range(next(numbers)))
+
+
+def test_a_client_id_that_spoils_the_statistics_does_no_harm(mock, sink, tmp_path):
+    samples = []
+
+    def script():
+        while not samples:
+            yield []
+        yield [1]
+
+    config = {"client.id": 'a "test"', "statistics.interval.ms": 50, "stats_cb": samples.append}
+    job = Job("quoted")
+    job.source(Scripted(script()), id="in").sink(sink(config=config), id="out")
+    job.run(checkpoints=tmp_path, max_restarts=0)
+    assert values_in(mock, "out") == [1]

@@ -13,6 +13,22 @@ _CLUSTER = "tests/cluster/test_sink.py::"
 
 MUTATIONS = [
     Mutation(
+        "gathered-are-sent",
+        "Records that were gathered for a round trip are sent, though no other follows them",
+        "connectors/streamlet_kafka/_sink/writer.py",
+        "            self._to_resend.clear()\n            self._send()\n",
+        "            self._to_resend.clear()\n",
+        _FAULTS + "test_records_gathered_for_a_distant_broker_all_arrive_in_order",
+    ),
+    Mutation(
+        "unreadable-statistics",
+        "Statistics that are not JSON do not fail the job",
+        "connectors/streamlet_kafka/_sink/statistics.py",
+        "suppress(msgspec.DecodeError)",
+        "suppress()",
+        _FAULTS + "test_a_client_id_that_spoils_the_statistics_does_no_harm",
+    ),
+    Mutation(
         "login-has-worked",
         "Only a connector's first login ends the job by being refused",
         "connectors/streamlet_kafka/_client.py",

@@ -1,6 +1,7 @@
 """Which brokers a client waits for, and how long. librdkafka says so only in its statistics."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -44,9 +45,11 @@ class Statistics:
         self._samples: tuple[dict[str, _Broker], ...] = ()
 
     def __call__(self, sample: str) -> None:
-        brokers = msgspec.json.decode(sample, type=_Sample).brokers
-        self._samples = (*self._samples[-1:], brokers)
-        self.round_trip_s = max((each.rtt.mean_us for each in brokers.values()), default=0) / 1e6
+        # librdkafka does not escape names, so a quote in client.id makes every sample unreadable.
+        with suppress(msgspec.DecodeError):
+            brokers = msgspec.json.decode(sample, type=_Sample).brokers
+            self._samples = (*self._samples[-1:], brokers)
+            self.round_trip_s = max((it.rtt.mean_us for it in brokers.values()), default=0) / 1e6
         if self._users_callback:
             self._users_callback(sample)
 

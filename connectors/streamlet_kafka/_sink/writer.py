@@ -28,6 +28,8 @@ CONFIRM_S = 5.0
 """How long an error that may pass must last before a writer that has worked reports it."""
 RESEND_PAUSE_S = 0.5
 LONGEST_GATHER_S = 0.1
+JOINS_BATCH_S = 0.001
+"""Messages that follow others within this time, which is less than linger.ms, go out with them."""
 
 
 class KafkaWriter(Writer[Any]):
@@ -47,7 +49,7 @@ class KafkaWriter(Writer[Any]):
         self._missing_topics = MissingTopics(sender, context)
         self._unencoded: deque[Iterator[MessageBatch]] = deque()
         self._to_resend: list[Rejection] = []
-        self._next_send_at = self._next_flush_at = 0.0
+        self._gathers_from = self._gathers_until = self._next_flush_at = 0.0
         self._is_queue_full = False
         self._repair_at = 0.0
         self._needs_repair = False
@@ -63,7 +65,7 @@ class KafkaWriter(Writer[Any]):
         self._advance(flush_s=0)
 
     def flush(self) -> None:
-        self._next_send_at = now = self._context.now()
+        self._gathers_until = now = self._context.now()
         if self._stall.is_stalled and now < self._next_flush_at:
             self.poll()
         else:
@@ -96,12 +98,16 @@ class KafkaWriter(Writer[Any]):
     def _send(self) -> None:
         """Hand messages to librdkafka about once a round trip, and gather them in between.
 
-        It would send them no sooner, since an idempotent producer waits for each partition's last
-        batch to be acknowledged. But its threads spin for as long as that keeps a message waiting.
+        An idempotent producer keeps a message until the batch before it in its partition is
+        acknowledged, and that broker's thread spins for as long as it does.
         """
         sender, now = self._sender, self._context.now()
-        if sender.backlog and (now >= self._next_send_at or not sender.in_flight):
-            self._next_send_at = now + min(sender.statistics.round_trip_s, LONGEST_GATHER_S)
+        if not sender.backlog:
+            return
+        if now >= self._gathers_until or not sender.in_flight:
+            self._gathers_from = now + JOINS_BATCH_S
+            self._gathers_until = now + min(sender.statistics.round_trip_s, LONGEST_GATHER_S)
+        if now < self._gathers_from:
             sender.send()
             self._is_queue_full = bool(sender.backlog)
 
@@ -125,6 +131,8 @@ class KafkaWriter(Writer[Any]):
             limits.stop_isolating()
             self._needs_repair = True
         if not self._needs_repair:
+            if self._to_resend:  # If these waited, the next to be resent would go ahead of them.
+                self._gathers_until = 0.0
             sender.add_first(self._to_resend)
             self._to_resend.clear()
             self._send()

@@ -15,7 +15,7 @@ RECONNECT_EVERY_S = 1.0
 
 
 class Monitor:
-    """Runs the checks on the fetcher's thread, with one admin client. It never waits for Kafka."""
+    """Runs the checks on the fetcher's thread, with one admin client. `poll` never blocks."""
 
     def __init__(self, cluster: ClusterConfig) -> None:
         self._metadata = MetadataClient(cluster)

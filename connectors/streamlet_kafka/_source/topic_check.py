@@ -49,6 +49,8 @@ class TopicCheck:
         self._asked: dict[str, Future[Any]] = {}
         self._asked_at = 0.0
         self._timeout_s = FIRST_TIMEOUT_S
+        self._is_far = False
+        """The last answer took far longer than the fetcher would stop for."""
         self._ids: dict[str, str] = {}
         self._settled_at: dict[str, float] = {}
         """From when a topic's latest id is believed."""
@@ -75,7 +77,7 @@ class TopicCheck:
     def await_answer(self) -> bool:
         """Wait, for a moment only, if messages need the answer to a question just asked."""
         left_s = self._asked_at + PROMPT_ANSWER_S - time.monotonic()
-        if not (self._asked and self.unconfirmed) or left_s <= 0:
+        if not (self._asked and self.unconfirmed) or self._is_far or left_s <= 0:
             return False
         return not wait(self._asked.values(), left_s).not_done
 
@@ -119,6 +121,7 @@ class TopicCheck:
             admin.clear_error()
         self.is_stale |= len(described) < len(asked)
         took_s = time.monotonic() - self._asked_at
+        self._is_far = took_s > 2 * PROMPT_ANSWER_S
         self._timeout_s = min(TIMEOUT_S, max(FIRST_TIMEOUT_S, 2 * took_s))
         return described
 
