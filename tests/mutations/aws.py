@@ -9,6 +9,14 @@ UNTRUE = "tests/kinesis/test_untrue_replies.py"
 
 MUTATIONS = [
     Mutation(
+        "throttle-cuts-the-rate",
+        "Writers that share a shard slow down, so that no record runs out of attempts",
+        "connectors/streamlet_kinesis/_sink/pacing.py",
+        "max(_LEAST_SHARDS, _CUT * shards), now",
+        "math.inf, now",
+        "tests/kinesis/test_sink.py::test_backfills_slow_to_the_rate_of_a_shard_that_they_share",
+    ),
+    Mutation(
         "s3-condition",
         "The head in S3 changes only by a conditional write",
         f"{S3}/_store.py",

@@ -12,15 +12,10 @@ from streamlet_kinesis._aws.errors import THROTTLED, Unconfirmed
 from streamlet_kinesis._aws.stream import KinesisStream
 from streamlet_kinesis._sink.encoding import Encoder
 from streamlet_kinesis._sink.key_queues import KeyQueues, QueuedRecord
+from streamlet_kinesis._sink.pacing import Pacing
 from streamlet_kinesis._sink.put_records import SendFailure, put_records
 
-_CALL_RECORDS = 500
-_CALL_BYTES = 5 * 2**20
-_MAX_CALLS = 4
 _MAX_WAITING_BYTES = 32 * 2**20
-_SHARD_RECORDS_PER_S = 1000
-_SHARD_BYTES_PER_S = 1_000_000
-_MAX_PAUSE_S = 1.0
 _REFUSED_PAUSE_S = 2.0  # So that the default handler's ten attempts outlast a short refusal.
 
 _Outcomes = list[SendFailure | None]
@@ -42,8 +37,7 @@ class KinesisWriter(Writer[Any]):
         self._queues = KeyQueues()
         self._failed: dict[tuple[int, int], QueuedRecord] = {}
         self._calls: dict[Future[_Outcomes], list[QueuedRecord]] = {}
-        self._max_calls = 1
-        self._paused_until_s = 0.0
+        self._pacing = Pacing(context.now)
 
     def write(self, records: Sequence[Any], receipt: Receipt) -> None:
         self._unencoded.append((enumerate(records), receipt))
@@ -98,20 +92,22 @@ class KinesisWriter(Writer[Any]):
             receipt.failed(index, failure.error, failure.cause)
 
     def _send(self) -> None:
-        if self._context.now() < self._paused_until_s:
-            return
-        while ready := len(self._queues.ready):
+        pacing = self._pacing
+        while (ready := len(self._queues.ready)) and not pacing.is_paused():
             # A call that is not full waits for those under way, and fills up meanwhile.
-            if len(self._calls) >= (self._max_calls if ready >= _CALL_RECORDS else 1):
+            most, most_bytes = pacing.call_size()
+            if len(self._calls) >= (pacing.max_calls if ready >= most else 1):
                 return
-            entries = self._queues.take(_CALL_RECORDS, _CALL_BYTES)
+            entries = self._queues.take(most, most_bytes)
+            pacing.note_call(entries)
             self._calls[self._context.call(partial(put_records, self._stream, entries))] = entries
 
     def _report(self, entries: list[QueuedRecord], outcomes: _Outcomes) -> None:
         results = list(zip(entries, outcomes, strict=True))
-        self._pace([entry for entry, failure in results if failure and failure.code in THROTTLED])
+        throttled = [entry for entry, failure in results if failure and failure.code in THROTTLED]
+        self._pacing.note_reply([entry for entry, failure in results if not failure], throttled)
         if any(isinstance(failure.error, Unconfirmed) for failure in filter(None, outcomes)):
-            self._paused_until_s = self._context.now() + _REFUSED_PAUSE_S
+            self._pacing.pause(_REFUSED_PAUSE_S)
         delivered: list[Receipt] = []
         for entry, failure in results:
             if failure is None:
@@ -126,17 +122,3 @@ class KinesisWriter(Writer[Any]):
         for _, group in groupby(delivered, key=id):
             receipts = list(group)
             receipts[0].delivered(len(receipts))
-
-    def _pace(self, throttled: list[QueuedRecord]) -> None:
-        """After throttling, pause for as long as a shard needs to take the records it refused.
-
-        Otherwise new records would use up its rate, and the retries would run out of attempts.
-        """
-        if not throttled:
-            self._max_calls = min(self._max_calls + 1, _MAX_CALLS)
-            return
-        size_bytes = sum(entry.size_bytes for entry in throttled)
-        needed_s = max(len(throttled) / _SHARD_RECORDS_PER_S, size_bytes / _SHARD_BYTES_PER_S)
-        from_s = max(self._paused_until_s, self._context.now())
-        self._paused_until_s = from_s + min(needed_s, _MAX_PAUSE_S)
-        self._max_calls = 1
