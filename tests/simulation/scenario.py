@@ -23,6 +23,7 @@ MET_A_RIVAL = re.compile(
     "another run (has )?taken (the job )?over|already running|may have been replaced"
 )
 EXPECTED = re.compile("injected|the head keeps changing|stopped without a last checkpoint")
+READ_TOOK_LONG = "for a read of"
 REAL_PATH = re.compile(rf"\S*{PREFIX}\S*")
 
 
@@ -203,6 +204,8 @@ class Scenario(logging.Handler):
                 if world.clock.now > world.bad_row_at + 2 * A_WHILE_S:
                     raise Violation(f"a checkpoint hung with no fault to blame: {failure}")
                 self._allow_more_time()
+        elif READ_TOOK_LONG in failure and world.reached & {"read hangs", "call hangs"}:
+            return
         elif not (EXPECTED.search(failure) or (self._submits > 1 and MET_A_RIVAL.search(failure))):
             raise Violation(f"a failure that no fault explains: {failure}")
 
