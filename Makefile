@@ -29,8 +29,10 @@ check: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The chaos run comes alone: beside other tests, a broker takes over a minute to start again.
 soak: $(VENV)/.tools
-	SOAK=1 $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder --timeout 1800
+	SOAK=1 $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder --timeout 1800 --ignore tests/chaos
+	SOAK=1 $(BIN)/pytest tests/chaos
 
 simulate: $(VENV)/.tools
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))

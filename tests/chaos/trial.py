@@ -105,14 +105,14 @@ class Trial:
                         self._brokers.calm.release()
         self._conclude()
 
-    def wait_until(self, condition, what):
+    def wait_until(self, condition, what, patience_s=PATIENCE_S):
         """Traffic flows and is audited meanwhile. A wait that outlasts our patience is a hang."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + patience_s
         while not (value := condition()):
             if self._abandoned.wait(TICK_S):
                 raise Abandoned
             if time.monotonic() > deadline:
-                raise Violation(f"a hang: waited {PATIENCE_S} s for {what}")
+                raise Violation(f"a hang: waited {patience_s} s for {what}")
             self._tick()
         return value
 
@@ -219,7 +219,8 @@ class Trial:
         }
 
     def _conclude(self):
-        self.wait_until(self._brokers.over.is_set, "the last fault of the brokers to heal")
+        # That is no wait for the job, and each step of a broker's fault has a timeout of its own.
+        self.wait_until(self._brokers.over.is_set, "the brokers to heal", patience_s=math.inf)
         self._look_for_leaks()
         for what in MUST_BE_EXERCISED:  # Only a very short run has to wait for any.
             self.wait_until(partial(self.exercised.get, what), f"{what}: there were never any")
