@@ -28,7 +28,7 @@ QUIET_PERIOD_S = 30.0
 
 _DEFAULTS = {
     "client.id": "streamlet",
-    "reconnect.backoff.ms": 20,  # A new client waits half of this before it asks a broker anything.
+    "reconnect.backoff.ms": 50,  # A new client waits half of this before it asks a broker anything.
 }
 _SERVER_SETTINGS = ("bootstrap.servers", "metadata.broker.list")
 _SECURITY_SETTING = re.compile(r"security|sasl|ssl|https|oauth")
