@@ -4,6 +4,7 @@ import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
 
@@ -195,6 +196,14 @@ def test_backfills_slow_to_the_rate_of_a_shard_that_they_share(jobs, server, tmp
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(write, range(4)))
     assert sorted(written(server)) == sorted(values)
+
+
+def test_a_throttle_here_and_there_does_not_slow_the_sink_down(jobs, server):
+    server.inject(ENTRY, THROTTLED, times=None, where=lambda call: next(entries) % 100 == 99)
+    entries, values = count(), keyed(range(8000), keys=8000)
+    jobs.write(values, sink(), on_failure=Deciding(Retry()), checkpoint_interval=60)
+    assert sorted(written(server)) == sorted(values)
+    assert len(server.calls("PutRecords")) < 60  # Only a sink at full speed fills its calls.
 
 
 def test_a_stream_that_keeps_no_order_is_warned_of(jobs, server, caplog):

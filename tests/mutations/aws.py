@@ -9,6 +9,14 @@ UNTRUE = "tests/kinesis/test_untrue_replies.py"
 
 MUTATIONS = [
     Mutation(
+        "stray-throttle-cuts-the-rate",
+        "A few throttled records do not slow a whole stream down",
+        "connectors/streamlet_kinesis/_sink/pacing.py",
+        "if _shows_overload(taken, throttled) and now",
+        "if now",
+        "tests/kinesis/test_sink.py::test_a_throttle_here_and_there_does_not_slow_the_sink_down",
+    ),
+    Mutation(
         "throttle-cuts-the-rate",
         "Writers that share a shard slow down, so that no record runs out of attempts",
         "connectors/streamlet_kinesis/_sink/pacing.py",

@@ -49,7 +49,7 @@ class KafkaWriter(Writer[Any]):
         self._missing_topics = MissingTopics(sender, context)
         self._unencoded: deque[Iterator[MessageBatch]] = deque()
         self._to_resend: list[Rejection] = []
-        self._gathers_from = self._gathers_until = self._next_flush_at = 0.0
+        self._joins_until = self._gathers_until = self._next_flush_at = 0.0
         self._is_queue_full = False
         self._repair_at = 0.0
         self._needs_repair = False
@@ -105,9 +105,9 @@ class KafkaWriter(Writer[Any]):
         if not sender.backlog:
             return
         if now >= self._gathers_until or not sender.in_flight:
-            self._gathers_from = now + JOINS_BATCH_S
+            self._joins_until = now + JOINS_BATCH_S
             self._gathers_until = now + min(sender.statistics.round_trip_s, LONGEST_GATHER_S)
-        if now < self._gathers_from:
+        if now < self._joins_until:
             sender.send()
             self._is_queue_full = bool(sender.backlog)
 

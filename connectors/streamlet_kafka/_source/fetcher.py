@@ -168,7 +168,8 @@ class SharedFetcher:
             inboxes = self._inboxes.values()
             waiting_bytes = sum(inbox.size_bytes for inbox in self._monitor.topics.unconfirmed)
             is_busy = self._size_bytes - waiting_bytes > MAX_BUFFERED_BYTES // 4
-            is_busy &= self._starved is None  # Or what is here belongs to paused partitions.
+            # If reads come back empty, what is buffered belongs to partitions that are paused.
+            is_busy &= self._starved is None
             self._wake(*self._monitor.poll(inboxes, has_room=has_room, is_busy=is_busy))
         if self._monitor.leaders.has_moved:
             self._monitor.leaders.has_moved = False

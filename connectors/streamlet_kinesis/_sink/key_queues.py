@@ -14,6 +14,7 @@ class QueuedRecord:
     data: bytes | None = None
     """None while the record has failed, and holds its key's place for the handler's decision."""
     size_bytes: int = 0
+    throttles: int = 0
     removed: bool = False
 
 

@@ -12,7 +12,11 @@ _SHARD_RECORDS_PER_S = 1000
 _SHARD_BYTES_PER_S = 1_000_000
 _MAX_PAUSE_S = 1.0
 _CALL_WORTH_S = 0.1
-"""A limited writer's calls are this small, so that those of several writers fit in a second."""
+"""A call carries this many seconds of the rate, so that no writer takes a shard's whole second."""
+_OVERLOAD_SHARE, _OVERLOAD_THROTTLES = 0.1, 3
+"""The stream is overloaded if it refuses more of a call than this, or one record so often."""
+_ONE_OVERLOAD_S = 0.25
+"""Calls that were under way together come back within this time, and make one cut."""
 _CUT = 0.7
 _LEAST_SHARDS = 0.1
 """Throttling may be another producer's doing, and then slowing down any more would not end it."""
@@ -21,9 +25,9 @@ _MEMORY_S = 1.0
 
 
 class Pacing:
-    """There is no limit until the stream throttles. Then the writer pauses, and goes on slower.
+    """A throttle makes the writer pause. If the stream is overloaded, it also goes on slower.
 
-    Each throttle cuts the rate to below what the stream has lately taken. It then grows again, at
+    Each overload cuts the rate to below what the stream has lately taken. It then grows again, at
     first slowly and then ever faster. So writers that share a shard each find their share of it.
     Rates are in shards, which covers both of a shard's limits: its records and its bytes.
     """
@@ -35,6 +39,7 @@ class Pacing:
         self._next_call_at = self._cut_at = self._reported_at = -math.inf
         self._cut_to_shards = math.inf
         self._taken_lately_s = 0.0
+        """How long one shard would need for what was taken. It decays over `_MEMORY_S`."""
 
     def is_paused(self) -> bool:
         return self._now() < self._next_call_at
@@ -59,10 +64,13 @@ class Pacing:
         if not throttled:
             self.max_calls = min(self.max_calls + 1, _MAX_CALLS)
             return
-        shards = min(self._shards(), self._taken_lately_s / _MEMORY_S)
-        self._cut_to_shards, self._cut_at = max(_LEAST_SHARDS, _CUT * shards), now
         self.max_calls = 1
         self.pause(min(_one_shard_needs_s(throttled), _MAX_PAUSE_S))
+        for entry in throttled:
+            entry.throttles += 1
+        if _shows_overload(taken, throttled) and now >= self._cut_at + _ONE_OVERLOAD_S:
+            shards = min(self._shards(), self._taken_lately_s / _MEMORY_S)
+            self._cut_to_shards, self._cut_at = max(_LEAST_SHARDS, _CUT * shards), now
 
     def pause(self, duration_s: float) -> None:
         self._next_call_at = max(self._next_call_at, self._now() + duration_s)
@@ -70,6 +78,11 @@ class Pacing:
     def _shards(self) -> float:
         doublings = ((self._now() - self._cut_at) / _DOUBLING_S) ** 2
         return self._cut_to_shards * math.pow(2, min(doublings, 64))
+
+
+def _shows_overload(taken: Sequence[QueuedRecord], throttled: Sequence[QueuedRecord]) -> bool:
+    is_much = len(throttled) > _OVERLOAD_SHARE * (len(taken) + len(throttled))
+    return is_much or any(entry.throttles >= _OVERLOAD_THROTTLES for entry in throttled)
 
 
 def _one_shard_needs_s(entries: Sequence[QueuedRecord]) -> float:
