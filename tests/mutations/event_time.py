@@ -73,6 +73,16 @@ MUTATIONS = [
         _TIME + "test_files_that_wait_hold_time_only_where_they_begin",
     ),
     Mutation(
+        "peek-skips-a-failure",
+        "A waiting file whose first record fails holds all time back",
+        _SOURCE + "peek.py",
+        "    with suppress(Exception):\n"
+        "        for decode in islice(records, MAX_PEEKED_RECORDS):\n",
+        "    for decode in islice(records, MAX_PEEKED_RECORDS):\n"
+        "        with suppress(Exception):\n",
+        _TIME + "test_a_waiting_files_first_record_is_on_time_though_it_needs_mending",
+    ),
+    Mutation(
         "no-split-holds-time",
         "An endless source with no split to read holds time back until idle_after",
         "streamlet/_coordinator/splits.py",

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from streamlet import InvalidJob, Job, JobFailed, JsonLines, Record, Tumbling
+from streamlet import InvalidJob, Job, JobFailed, JsonLines, Record, Retry, Tumbling
 from streamlet.connector import Chunk, Source, Split, SplitReader
 from streamlet.testing import run
 from streamlet_files import FileSource
@@ -244,3 +244,21 @@ def test_files_that_wait_hold_time_only_where_they_begin(tmp_path, in_order):
     assert [value for value, _ in results.delivered] == [100] * 40
     assert (results.delivered[0][1] <= 3000) == in_order
     assert len(letters(DIRECTORY)) == 1
+
+
+def test_a_waiting_files_first_record_is_on_time_though_it_needs_mending(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/0.jsonl").write_text("\n".join(map(str, range(300))))
+    (tmp_path / "in/1.jsonl").write_text("fifty\n1000")
+    results = Kept()
+
+    def slowly(at):
+        time.sleep(0.05 * (at % 100 == 99))  # Time moves on before the second file is opened.
+        return at
+
+    job = Job("j", on_failure=lambda failure: Retry(record=b"50"))
+    times = job.source(FileSource("in"), id="in", event_time=int).map(slowly)
+    counts = times.key_by(lambda _: 0).window(Tumbling(100))
+    counts.fold(lambda n, _: n + 1, state=int, id="w").map(lambda r: r.value).sink(results, id="o")
+    job.run()
+    assert results.delivered == [101, 100, 100, 1]

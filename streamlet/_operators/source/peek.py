@@ -35,8 +35,9 @@ def first_watermark(
     """What a split's first record with a time will give it. Each of `records` decodes one."""
     assert callable(source.event_time)
     stamp = time_of(source.event_time, now)
-    for decode in islice(records, MAX_PEEKED_RECORDS):
-        with suppress(Exception):  # The handler hears of it when the split is read.
+    # The handler may mend or retry a record that fails, so after one, no time is sure to be first.
+    with suppress(Exception):
+        for decode in islice(records, MAX_PEEKED_RECORDS):
             values: Iterable[Any] = [decode()]
             for step in path:
                 if isinstance(step, FunctionStep):
