@@ -1,6 +1,8 @@
 """A worker: every step of the job, over its share of the splits and of the key groups."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 
 from streamlet._api.errors import JobFailed, as_job_failure
@@ -69,12 +71,21 @@ class Worker:
 
     def run(self) -> Task[None]:
         """Ends at `Shutdown` or at the first failure, after which nothing is acknowledged."""
+        release: Callable[[], None] = self._release_resources
         try:
             yield from self._run_steps()
+        except GeneratorExit:
+            # The collector closes a dropped worker at any moment. Python 3.11 crashes if that
+            # changes a context in which a variable is just being set.
+            release = partial(copy_context().run, release)
+            raise
         finally:  # Also when a function that hangs is abandoned.
-            for resource in reversed(self._wiring.resources):
-                with in_scope(self._scopes[resource.name]):
-                    resource.release()
+            release()
+
+    def _release_resources(self) -> None:
+        for resource in reversed(self._wiring.resources):
+            with in_scope(self._scopes[resource.name]):
+                resource.release()
 
     def _run_steps(self) -> Task[None]:
         try:

@@ -192,8 +192,8 @@ MUTATIONS = [
         "kinesis-refused-pause",
         "A writer pauses after a refusal, so that its attempts outlast it",
         f"{KINESIS}/_sink/writer.py",
-        " + _REFUSED_PAUSE_S",
-        "",
+        "self._pacing.pause(_REFUSED_PAUSE_S)",
+        "pass",
         f"{UNTRUE}::test_a_sink_that_was_working_retries_a_refusal_after_a_pause",
     ),
     Mutation(

@@ -7,6 +7,15 @@ _RESOURCES = "tests/tables/test_resources.py::"
 
 MUTATIONS = [
     Mutation(
+        "collected-in-context",
+        "A worker that the collector closes changes no context that is in use",
+        "streamlet/_worker/worker.py",
+        "release = partial(copy_context().run, release)",
+        "pass",
+        "tests/tables/test_resources.py::"
+        "test_a_worker_that_the_collector_closes_leaves_the_running_context_alone",
+    ),
+    Mutation(
         "table-to-all",
         "Every worker gets each change of a table",
         "streamlet/_api/stream.py",

@@ -1,9 +1,11 @@
 """`job.resource`: opened before the first record, refreshed, and always closed."""
 
+import gc
 import os
 import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 
@@ -196,6 +198,20 @@ def test_it_is_closed_when_a_function_that_hangs_is_abandoned():
     with pytest.raises(JobFailed, match='"map:hang" has not returned'):
         job.run(checkpoint_interval="10ms", checkpoint_timeout=1, max_restarts=0)
     assert not models.open
+
+
+def test_a_worker_that_the_collector_closes_leaves_the_running_context_alone():
+    variable, closed = ContextVar("variable", default="untouched"), []
+
+    @contextmanager
+    def open():
+        yield 0
+        closed.append(variable.set("touched"))
+
+    Harness(scoring(open)).__enter__()
+    gc.collect()
+    assert closed
+    assert variable.get() == "untouched"
 
 
 def test_a_passing_error_in_open_restarts_a_job_that_has_been_running(caplog):
