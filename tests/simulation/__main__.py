@@ -1,11 +1,12 @@
 """Runs the real runtime under seeded faults, and checks its promises."""
 
 import argparse
+import faulthandler
 import gc
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from multiprocessing import Pool
 
 from tests.simulation.coverage import Coverage
 from tests.simulation.scenario import Scenario
@@ -33,8 +34,10 @@ def sweep(seeds, jobs, most_failures):
     with ExitStack() as stack:
         results = map(play, seeds)
         if jobs > 1:
-            pool = stack.enter_context(Pool(jobs, collect_seldom))
-            results = pool.imap(play, seeds, chunksize=50)
+            # Unlike multiprocessing's pool, it fails if a process dies, and does not wait for ever.
+            pool = ProcessPoolExecutor(jobs, initializer=collect_seldom)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            results = pool.map(play, seeds, chunksize=50)
         for played, (seed, violation, reached, took_s) in enumerate(results, 1):
             coverage.add(reached)
             cpu_s += took_s
@@ -63,6 +66,7 @@ def main():
     parser.add_argument("--seed", type=int, help="replay one seed, and print its trace")
     parser.add_argument("--messages", action="store_true", help="trace every message too")
     options = parser.parse_args()
+    faulthandler.enable()
     if options.seeds < 1:
         parser.error("--seeds must be 1 or more")
     if options.seed is None:
