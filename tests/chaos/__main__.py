@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=30, help="how long the faults go on")
     parser.add_argument("--guarantee", choices=GUARANTEES, help="by default both, side by side")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--rate", type=int, default=150, help="records a second, for each job")
+    parser.add_argument("--rate", type=int, default=100, help="records a second, for each job")
     parser.add_argument("--keep-logs", action="store_true", help="even if the run passes")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

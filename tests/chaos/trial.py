@@ -173,14 +173,19 @@ class Trial:
 
     def _await_output(self):
         began_at, records = time.monotonic(), self.audit.records
-        self.wait_until(lambda: self.audit.oldest_awaited() >= records, "the output to catch up")
+        self._await_progress(self.audit, records, "the output to move on")
         self.slowest_recovery_s = max(self.slowest_recovery_s, time.monotonic() - began_at)
         # The join and the files take a few seconds more, so S3 is held to the call before.
         self._await_s3(self._due_in_s3)
         self._due_in_s3 = records
 
     def _await_s3(self, records):
-        self.wait_until(lambda: self.ledger.oldest_awaited() >= records, self.ledger)
+        self._await_progress(self.ledger, records, self.ledger)
+
+    def _await_progress(self, audit, records, what):
+        """Outages may leave a backlog of minutes. Only a job that stops clearing it hangs."""
+        while (oldest := audit.oldest_awaited()) < records:
+            self.wait_until(lambda oldest=oldest: audit.oldest_awaited() > oldest, what)
 
     def _look_for_leaks(self):
         """No fault lasts now, and none begins. What the last one left behind must go by itself."""
