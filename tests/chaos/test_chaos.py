@@ -20,15 +20,16 @@ LETTERS = [(2, "in")]
 
 
 @pytest.mark.timeout(900)
-def test_both_guarantees_hold_through_a_short_run():
+def test_the_guarantees_hold_through_a_short_run():
     require("java", "mvn")
     # With this seed each job rescales to one worker, and then has a kill. The rate saves CPU too.
     options = ["--minutes", str(scaled(0.15, soak=5)), "--seed", "65", "--rate", "80"]
+    options += scaled(["--guarantee", "exactly-once"], soak=[])
     command = [sys.executable, "-m", "tests.chaos", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "times freeze_a_broker" in done.stdout
-    for guarantee in ("at-least-once", "exactly-once"):
+    for guarantee in scaled(["exactly-once"], soak=["at-least-once", "exactly-once"]):
         assert f"{guarantee}: kill_" in done.stdout
         assert f"{guarantee}: passed" in done.stdout
 
