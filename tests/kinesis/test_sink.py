@@ -49,7 +49,7 @@ def test_only_failed_entries_are_sent_again_and_each_key_keeps_its_order(jobs, s
     server.settings.reorder_puts = True
     chance = random.Random(1)
     server.inject(ENTRY, THROTTLED, times=None, where=lambda call: chance.random() < 0.2)
-    values, handler = keyed(range(400), keys=50), Deciding(Retry())
+    values, handler = keyed(range(600), keys=50), Deciding(Retry())
     jobs.write(values, sink(), on_failure=handler)
     assert by_key(written(server)) == by_key(values)
     assert len(handler) > 50
@@ -182,6 +182,13 @@ def test_a_throttled_call_is_followed_by_a_pause_in_which_the_shard_can_catch_up
     jobs.write([bytes(500_000)], out, on_failure=Deciding(Retry()))
     first, second = server.calls("PutRecords")
     assert second.at_s - first.at_s >= 0.5
+
+
+def test_a_backfill_slows_to_the_streams_rate_without_running_out_of_attempts(jobs, server):
+    server.settings.enforce_rates = True
+    values = keyed(range(scaled(3000, soak=40_000)), keys=40_000)
+    jobs.write(values, sink())
+    assert sorted(written(server)) == sorted(values)
 
 
 def test_backfills_slow_to_the_rate_of_a_shard_that_they_share(jobs, server, tmp_path):
