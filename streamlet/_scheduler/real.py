@@ -31,14 +31,16 @@ class RealHost:
         self.random = Random()
         self.now = time.monotonic
         self.wall = time.time
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._rung = False
+        # Unlocking it rings it. A `SimpleQueue` would not do: before Python 3.13, its `get` waits
+        # for ever if the thread is held up past the timeout at the wrong moment.
+        self._bell = threading.Lock()
+        self._bell.acquire()
         self._pools: list[_Pool] = []
 
     def wake(self) -> None:
-        if not self._rung:
-            self._rung = True
-            self._bell.put(None)
+        if self._bell.locked():
+            with suppress(RuntimeError):  # Another thread has just rung it.
+                self._bell.release()
 
     def threads(self) -> "_Pool":
         self._pools.append(_Pool(self.wake))
@@ -52,10 +54,7 @@ class RealHost:
                     wait_s = min(next(task) - self.now(), LONGEST_WAIT_S)
                 except StopIteration as finished:
                     return finished.value  # type: ignore[no-any-return]
-                if self._rung or wait_s > 0:
-                    with suppress(queue.Empty):
-                        self._bell.get(timeout=max(wait_s, 0))
-                        self._rung = False
+                self._bell.acquire(timeout=max(wait_s, 0))
         finally:
             for pool in self._pools:
                 pool.close()
