@@ -91,21 +91,21 @@ class Rescaler:
             self._set_workers(self._move.to_workers)
         self._submit.rescale = False
 
+    def is_applied(self) -> bool:
+        """Whether this attempt is the first with a move's number of workers."""
+        return self._move is not None and not self._submit.rescale
+
     def started(self) -> None:
-        if self._is_applied():
+        if self.is_applied():
             move = self._end(None)
             took = format_duration(move.duration_s or 0)
             log.info("rescaled to %s in %s", _counted(move.to_workers), took)
 
-    def fall_back(self, error: Exception) -> bool:
-        """False if no move is to blame for the error."""
-        if not self._is_applied():
-            return False
+    def fall_back(self, error: Exception) -> None:
         move = self._end(str(error))
         self._set_workers(move.from_workers)
         headline = f"cannot rescale to {_counted(move.to_workers)}: {error}"
         log.warning("%s", report(headline, f"going back to {_counted(move.from_workers)}"))
-        return True
 
     def abandon(self) -> None:
         if self._move:
@@ -157,9 +157,6 @@ class Rescaler:
             self._host.wake()
             yield from until(lambda: not self._move)
         return move.error or ""
-
-    def _is_applied(self) -> bool:
-        return self._move is not None and not self._submit.rescale
 
     def _end(self, error: str | None) -> RescaleStatus:
         move, self._move = self._move, None

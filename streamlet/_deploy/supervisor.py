@@ -202,8 +202,11 @@ class Supervisor:
             if not coordinator.is_handing_over:
                 return True
         except (JobFailed, InvalidJob) as error:
-            if isinstance(error, Superseded) or not self._rescaler.fall_back(error):
+            if isinstance(error, Superseded) or not self._rescaler.is_applied():
                 raise
+            if (yield from self._is_superseded()):  # Its successor may have swept its files.
+                raise Superseded(self._store) from None
+            self._rescaler.fall_back(error)
         self._note_progress()
         yield from self._stop_workers()
         self._monitor.rescaling()

@@ -44,6 +44,14 @@ MUTATIONS = [
         _MOVES + "test_workers_that_cannot_start_give_way_to_the_old_number",
     ),
     Mutation(
+        "replaced-run-blames-no-rescale",
+        "A run that was replaced during a rescale says that, and not what followed from it",
+        _SUPERVISOR,
+        "if (yield from self._is_superseded()):  #",
+        "if False:  #",
+        _MOVES + "test_a_run_that_was_replaced_meanwhile_does_not_blame_the_rescale",
+    ),
+    Mutation(
         "rescale-keeps-to-range",
         "A request outside the job's range is refused",
         _RESCALER,

@@ -68,6 +68,23 @@ def test_workers_that_cannot_start_give_way_to_the_old_number(caplog):
     assert "going back to 2 workers" in caplog.text
 
 
+def test_a_run_that_was_replaced_meanwhile_does_not_blame_the_rescale(caplog):
+    job = running()
+    job.results.most_workers = 1
+    job.ask_for(2)
+    old_workers_have_ended(job)
+    job.wait_until(lambda: job.cluster.hosts)
+    job.cluster.hosts[1].free_at = job.clock.now + 10
+    job.store.heartbeat_s = 60  # Its heart stops, and so it looks dead and hears of no successor.
+    job.wait(2)
+    job.store.heartbeat_s, job.store.silence_s = 0.5, 2
+    replaced = job.outcome
+    job.submit().wait(15)
+    assert "another run" in str(replaced.exception(0))
+    assert "cannot rescale" not in caplog.text
+    job.assert_exact()
+
+
 def test_a_failure_after_the_new_workers_have_started_is_a_restart_at_their_number():
     job = running(transactional=True)
     job.rescale(2)
