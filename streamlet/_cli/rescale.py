@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ def _workers(ctx: click.Context, parameter: click.Parameter, text: str) -> int:
             f"rescale takes one number, not {text}: "
             "a job scales by itself if it is submitted with a range"
         )
-    number: Any = int(text) if text.isdecimal() else text
+    number: Any = int(text) if re.fullmatch("[0-9]{1,9}", text) else text
     return check_count(number, "--parallelism", most=MAX_PARALLELISM)
 
 

@@ -182,6 +182,7 @@ def test_a_run_of_an_older_release_is_not_waited_for(streamlet, counts):
         ("1..300", "a whole number from 1 to 256, not 300"),
         ("8..2", "write 2..8"),
         *((text, 'a range such as "1..8"') for text in ("two", "-1", "1-8", "1..", "1.5", "1...8")),
+        pytest.param("9" * 5000, 'a range such as "1..8"', id="too long for int"),
     ],
 )
 def test_a_wrong_number_is_refused_before_anything_is_touched(given, expected, tmp_path):
