@@ -24,13 +24,12 @@ def test_a_sleep_ends_though_its_time_ran_out_while_the_thread_was_held_up():
 
 def test_no_wake_from_another_thread_is_missed():
     host = RealHost()
-    threads = host.threads()
+    threads, results = host.threads(), []
 
     def calls():
         for _ in range(2000):
             for future in [threads.call(int) for _ in range(3)]:
-                yield from result_of(future)
+                results.append((yield from result_of(future)))
 
-    running = in_background(host.run, calls())
-    running.join(30)
-    assert not running.is_alive()
+    in_background(host.run, calls()).join(30)
+    assert results == [0] * 6000
