@@ -142,6 +142,19 @@ def test_an_avro_array_cannot_count_endless_items_of_no_size(items):
         read_avro(b"\xfe\xff\x7f\0", format)
 
 
+@pytest.mark.parametrize("kind", ["bytes", "fixed"])
+def test_an_avro_decimal_has_a_largest_size(kind):
+    def read(size, length):
+        decimal = {"type": kind, "logicalType": "decimal", "precision": 9}
+        sized = {"name": "Price", "size": size} if kind == "fixed" else {}
+        format = GlueAvro(registry="r", schema=decimal | sized)
+        return read_avro((b"" if sized else length) + bytes(size - 1) + b"\7", format)
+
+    assert read(8192, b"\x80\x80\x01") == 7
+    with pytest.raises(ValueError, match="a decimal takes over 8,192 bytes"):
+        read(8193, b"\x82\x80\x01")
+
+
 def first_read(tmp_path, **columns):
     data = lake.parquet_of(pa.table(columns), compression="zstd", store_schema=False)
     assert len(data) < 10_000

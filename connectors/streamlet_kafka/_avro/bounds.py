@@ -1,19 +1,21 @@
 """Looks a payload over before fastavro reads it, where its schema lets a few bytes ask for much.
 
-fastavro follows a recursive type until the process's stack overflows, and makes as many items as
-an array's count says, though they take no bytes.
+fastavro follows a recursive type until the process's stack overflows, makes as many items as an
+array's count says, though they take no bytes, and takes quadratic time over a decimal.
 """
 
-from streamlet_kafka._avro.schema import Node
+from streamlet_kafka._avro.schema import Node, Schema
 
 MAX_DEPTH = 200
 MAX_EMPTY_ITEMS = 100_000
+MAX_DECIMAL_BYTES = 8192
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _MALFORMED = "the payload is cut short, or does not fit the schema that it names"
 
 
-def check_bounds(data: bytes, root: Node) -> None:
-    _Walk(data).skip(root, depth=1)
+def check_bounds(data: bytes, schema: Schema) -> None:
+    if schema.is_unbounded or (schema.has_decimals and len(data) > MAX_DECIMAL_BYTES):
+        _Walk(data).skip(schema.root, depth=1)
 
 
 class _Walk:
@@ -38,12 +40,16 @@ class _Walk:
                     if node.kind == "map":
                         self._advance(self._long())
                     self.skip(node.items, depth + 1)
-        elif node.kind in ("string", "bytes"):
-            self._advance(self._long())
+        elif node.kind in ("string", "bytes", "fixed"):
+            self._advance(size_bytes := node.size if node.kind == "fixed" else self._long())
+            if node.logical_type == "decimal" and size_bytes > MAX_DECIMAL_BYTES:
+                raise ValueError(
+                    f"a decimal takes over {MAX_DECIMAL_BYTES:,} bytes: write it with fewer digits"
+                )
         elif node.kind in ("int", "long", "enum"):
             self._long()
         else:
-            self._advance(_WIDTHS.get(node.kind, node.size))
+            self._advance(_WIDTHS.get(node.kind, 0))
 
     def _block(self) -> int:
         """How many items follow."""

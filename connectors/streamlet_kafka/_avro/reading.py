@@ -31,8 +31,7 @@ class Reader:
     def read(self, data: bytes, writer: Schema) -> Any:
         from fastavro import schemaless_reader
 
-        if writer.is_unbounded:
-            check_bounds(data, writer.root)
+        check_bounds(data, writer)
         value = schemaless_reader(io.BytesIO(data), writer.parsed, self._parsed)
         if writer.has_choices or self._needs_tags:
             # A second read: asked for names while it resolves a reader's schema, fastavro

@@ -47,6 +47,7 @@ class Schema:
         """Some union has two branches besides null."""
         self.is_unbounded = False
         """A type holds itself, or an array's items take no bytes."""
+        self.has_decimals = False
         self.renamed_fields: dict[str, list[str]] = {}
         """For each alias of a field, the names that it stands for."""
         self._definitions: dict[str, Any] = {}
@@ -83,6 +84,7 @@ class Schema:
             return node
         kind = "record" if schema["type"] == "error" else schema["type"]
         node = Node(kind, kind, schema, schema.get("logicalType", ""), schema.get("aliases", ()))
+        self.has_decimals |= node.logical_type == "decimal"
         if kind in NAMED:
             node.name = node.reference = schema["name"]
             self._named[node.name], self._definitions[node.name] = node, schema
