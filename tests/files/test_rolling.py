@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import tracemalloc
+from contextlib import closing
 from typing import TypedDict
 
 import pyarrow.parquet as pq
@@ -151,6 +152,25 @@ def test_live_partitions_hold_no_descriptor_and_none_of_their_records(tmp_path):
     assert sorted(record[:2] for record in published_records(tmp_path)) == [
         [key, number] for key in range(live) for number in range(4)
     ]
+
+
+def test_the_oldest_file_is_closed_once_too_many_are_open(tmp_path):
+    run = Run(FileSink(tmp_path, partition=lambda n: {"key": n}, roll_after="1h"))
+    with closing(run.writer(*range(20_002))) as writer:
+        checkpoint(writer, 1)
+    assert sorted(published_records(tmp_path)) == [0, 1]
+
+
+def test_a_file_that_grows_slowly_does_not_make_the_journal_endless(tmp_path):
+    sink = FileSink(tmp_path, roll_after="1h")
+    run = Run(sink)
+    writer = run.writer()
+    for number in range(1010):
+        run.write(writer, number)
+        prepared = checkpoint(writer, number)
+    assert len(files_in(tmp_path / ".staging")) <= 1000
+    Run(sink, prepared)
+    assert published_records(tmp_path) == list(range(1010))
 
 
 def test_lists_are_written_a_line_for_each_value(tmp_path):

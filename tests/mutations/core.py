@@ -373,4 +373,12 @@ MUTATIONS = [
         "FLUSH_AFTER_S = 5000",
         _LIMITS + "test_a_writer_that_waits_for_a_full_buffer_does_not_wait_for_a_checkpoint",
     ),
+    Mutation(
+        "host-wakes",
+        "A call that returns on another thread wakes its host",
+        "streamlet/_scheduler/real.py",
+        "if self._bell.locked():",
+        "if False:",
+        "tests/core/test_real_host.py::test_no_wake_from_another_thread_is_missed",
+    ),
 ]

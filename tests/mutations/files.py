@@ -155,4 +155,36 @@ MUTATIONS = [
         "tests/files/test_sink_recovery.py::"
         "test_recovery_publishes_every_workers_checkpointed_file_once_and_no_other",
     ),
+    Mutation(
+        "file-rolls-by-size",
+        "A file is closed once it has its size",
+        f"{FILES}/_sink/rolling.py",
+        "self._close(file, if_at_least_bytes=self._size_bytes)",
+        "file.limit_bytes *= 2",
+        f"{ROLLING}::test_files_are_cut_at_their_size_on_disk_and_named_in_order",
+    ),
+    Mutation(
+        "file-rolls-by-age",
+        "Each file is closed at its own age, and no sooner",
+        f"{FILES}/_sink/rolling.py",
+        " if file.opened_at <= opened_by]",
+        "]",
+        f"{ROLLING}::test_a_file_grows_until_its_own_age_and_appears_whole",
+    ),
+    Mutation(
+        "open-files-limit",
+        "A worker has only so many files open",
+        f"{FILES}/_sink/rolling.py",
+        " or len(self.open) > MAX_OPEN_FILES",
+        "",
+        f"{ROLLING}::test_the_oldest_file_is_closed_once_too_many_are_open",
+    ),
+    Mutation(
+        "file-journal-limit",
+        "A journal has only so many segments",
+        f"{FILES}/_sink/journal.py",
+        " or len(self.segments) >= MAX_SEGMENTS",
+        "",
+        f"{ROLLING}::test_a_file_that_grows_slowly_does_not_make_the_journal_endless",
+    ),
 ]

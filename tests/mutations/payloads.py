@@ -98,4 +98,12 @@ MUTATIONS = [
         'yield path, "Int"',
         f"{MODELS}::test_a_change_in_place_is_saved_though_every_field_is_a_number",
     ),
+    Mutation(
+        "glue-unpack-limit",
+        "A Glue payload is not unpacked past the limit",
+        "connectors/streamlet_kafka/_glue/format.py",
+        "decompress(body, MAX_UNPACKED_BYTES + 1)",
+        "decompress(body)",
+        "tests/payloads/test_glue.py::test_a_payload_is_not_unpacked_past_the_limit",
+    ),
 ]

@@ -267,4 +267,28 @@ MUTATIONS = [
         "tests/state/test_migrating.py::"
         "test_a_deploy_that_has_stored_a_new_field_cannot_be_rolled_back_in_silence",
     ),
+    Mutation(
+        "layers-limit",
+        "Checkpoints wait for a merge that is far behind",
+        "streamlet/_coordinator/merging.py",
+        "len(state.layers) >= MAX_LAYERS",
+        "False",
+        _LAYERS + "test_checkpoints_wait_for_a_merge_that_is_far_behind",
+    ),
+    Mutation(
+        "map-order",
+        "A MapState's keys sort as numbers do, below zero too",
+        "streamlet/_state/subkeys.py",
+        "^ (_ALL_BITS if bits & _SIGN else _SIGN))",
+        "^ _SIGN)",
+        _MAP + "test_it_behaves_as_a_sorted_dict_through_a_restart",
+    ),
+    Mutation(
+        "map-scans-own-changes",
+        "A scan of a MapState sees what the same call has added",
+        "streamlet/_state/open_map.py",
+        "self._added.add(id)",
+        "pass",
+        _MAP + "test_it_behaves_as_a_sorted_dict_through_a_restart",
+    ),
 ]

@@ -214,4 +214,12 @@ MUTATIONS = [
         "ABSENT",
         "tests/windows/test_retries.py::test_a_retry_adds_a_record_to_no_sliding_window_twice",
     ),
+    Mutation(
+        "top-keeps-first",
+        "Of records that rank alike, top keeps the first to come",
+        "streamlet/_api/windowed.py",
+        "lambda other: rank > by(other)",
+        "lambda other: rank >= by(other)",
+        _RESULTS + "test_top_keeps_the_first_of_equals_and_blames_the_record_that_has_no_order",
+    ),
 ]

@@ -111,6 +111,23 @@ def test_a_slow_merge_holds_no_checkpoint_up_and_its_files_are_not_swept(streaml
     assert submit([1, 2], count, state=int) == [2, 3]
 
 
+def test_checkpoints_wait_for_a_merge_that_is_far_behind(streamlet):
+    go_on = threading.Event()
+    store = FaultyStore(DIRECTORY, before=lambda name: "merged" in name and go_on.wait(60))
+    with Running(streamlet, store) as job:
+        job.feed(range(100))
+        for key in range(47):
+            job.feed([key])
+        for key in range(47, 60):
+            job.log.append([key])
+            wait_until(lambda: len(job.sink.delivered) > 100 + key)  # noqa: B023
+        held_at = len(layers())
+        go_on.set()
+        job.feed([60])
+    assert held_at == 48
+    assert submit([0, 59, 61], count, state=int) == [3, 3, 2]
+
+
 def test_a_checkpoint_takes_little_memory_however_much_it_writes():
     text, keys = "x" * 20_000, 4000  # The keys share it, so the state itself takes next to none.
 
