@@ -84,7 +84,7 @@ class Shops:
                 producer.produce(self._topic, json.dumps(sale), partition=shop % PARTITIONS)
         self._second += BATCH_S
         self.bad.append(f"not JSON {self._second}")
-        producer.produce(self._topic, self.bad[-1])
+        producer.produce(self._topic, self.bad[-1], partition=0)  # So its letters have an order.
         assert producer.flush(60) == 0
 
     def submit(self, directory, *flags, stop_at="never", held="none", env=None):
