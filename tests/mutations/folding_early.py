@@ -30,4 +30,20 @@ MUTATIONS = [
         "pass",
         _TESTS + "test_the_time_of_a_slow_function_is_charged_to_its_own_step",
     ),
+    Mutation(
+        "parts-limit",
+        "No more than so many parts wait before the exchange",
+        _PRE_FOLD,
+        "sum(map(len, parts.values())) >= MAX_PARTS",
+        "False",
+        _TESTS + "test_parts_go_on_at_100_000_keys_or_16_mib[many keys]",
+    ),
+    Mutation(
+        "parts-bytes-limit",
+        "Nor more than so many bytes, where a state can grow",
+        _PRE_FOLD,
+        "self._folded_bytes >= MAX_FOLDED_BYTES",
+        "False",
+        _TESTS + "test_parts_go_on_at_100_000_keys_or_16_mib[many bytes]",
+    ),
 ]

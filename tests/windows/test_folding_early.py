@@ -8,7 +8,7 @@ import pytest
 
 from streamlet import JobFailed, Tumbling
 from streamlet.testing import run
-from tests.support.connectors import Log
+from tests.support.connectors import Log, Output
 from tests.watch.support import start, status_saying
 from tests.windows.test_merging import folding, totals
 
@@ -41,3 +41,26 @@ def test_the_time_of_a_slow_function_is_charged_to_its_own_step(in_tmp_path, str
     """
     start(streamlet, body, "--parallelism", 2)
     status_saying(streamlet, '"w" is the bottleneck')
+
+
+@pytest.mark.parametrize(
+    ("keys", "size", "one", "parts"),
+    [(90_000, 1, 1, 1), (110_000, 1, 1, 2), (12, 2**20, "|", 1), (20, 2**20, "|", 2)],
+    ids=["few keys", "many keys", "few bytes", "many bytes"],
+)
+def test_parts_go_on_at_100_000_keys_or_16_mib(keys, size, one, parts, in_tmp_path, streamlet):
+    """Each part's state is `one`, so a result counts its parts. Only text can grow."""
+    Log("in").append([["a", ""], *([str(key), "x" * size] for key in range(keys)), ["a", ""]])
+    job = f"""
+        from operator import add
+        from streamlet import Job, Tumbling
+        from tests.support.connectors import Log, Output
+
+        job, one = Job("j"), {one!r}
+        log = Log("in", chunk_size={max(1, 2_000 // size)})
+        keyed = job.source(log, id="in", event_time=lambda _: 1).key_by(lambda record: record[0])
+        parts = keyed.window(Tumbling(30)).fold(lambda *_: one, state=type(one), merge=add, id="w")
+        parts.filter(lambda r: r.key == "a").map(lambda r: r.value).sink(Output("out"), id="o")
+    """
+    streamlet.run("submit", streamlet.write(job), "--parallelism", 2, "--checkpoint-interval", "1h")
+    assert Output("out").read() == [one * parts]
