@@ -1,6 +1,7 @@
 """`streamlet rescale` and `--parallelism MIN..MAX`, with real processes."""
 
 import json
+import logging
 import re
 import signal
 import threading
@@ -19,6 +20,16 @@ from tests.support.connectors import Log, Output
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+@pytest.fixture(autouse=True)
+def logging_put_back():
+    """The command takes over the logging of this process, in which other tests run later."""
+    log = logging.getLogger("streamlet")
+    before = log.handlers, log.propagate, logging.lastResort, log.level
+    yield
+    log.handlers, log.propagate, logging.lastResort, level = before
+    log.setLevel(level)
 
 
 @pytest.fixture
