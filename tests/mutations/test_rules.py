@@ -15,7 +15,7 @@ def test_every_mutation_still_fits_the_source(mutation):
     compile(mutation.applied_to((ROOT / mutation.file).read_text()), mutation.file, "exec")
 
     if mutation.caught_by != SIMULATION:
-        file, test = mutation.caught_by.split("::")
+        file, test = mutation.caught_by.partition("[")[0].split("::")
         assert f"def {test}(" in (ROOT / file).read_text()
 
 
