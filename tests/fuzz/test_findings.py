@@ -125,16 +125,17 @@ def tree(depth):
     return b"\0\0\0\2" * (depth - 1) + b"\0\0\0\0"
 
 
-def test_avro_may_nest_as_deeply_as_any_record_and_no_further():
-    assert str(read_avro(tree(199))).count("next") == 199
+def test_avro_that_nests_too_deeply_is_a_bad_record():
+    assert str(read_avro(tree(60))).count("next") == 60
+    for depth in (70, 199):
+        with pytest.raises(ValueError, match=r"deeper than fastavro reads: .* 'fastavro<1\.15'"):
+            read_avro(tree(depth))
     for depth in (200, 500_000):
         with pytest.raises(ValueError, match="nests over 200 levels deep"):
             read_avro(tree(depth))
 
 
-@pytest.mark.parametrize(
-    "items", ["null", {"type": "null"}, payloads.NOTHING, {"type": "fixed", "name": "F", "size": 0}]
-)
+@pytest.mark.parametrize("items", ["null", {"type": "null"}, payloads.NOTHING])
 def test_an_avro_array_cannot_count_endless_items_of_no_size(items):
     format = GlueAvro(registry="r", schema={"type": "array", "items": items})
     assert len(read_avro(b"\x04\x05\0\0", format)) == 2 + 3

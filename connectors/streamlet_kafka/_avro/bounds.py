@@ -1,7 +1,7 @@
 """Looks a payload over before fastavro reads it, where its schema lets a few bytes ask for much.
 
-fastavro follows a recursive type until the process's stack overflows, makes as many items as an
-array's count says, though they take no bytes, and takes quadratic time over a decimal.
+fastavro makes as many items as an array's count says, though they take no bytes, and takes
+quadratic time over a decimal. Before 1.15, it follows a recursive type until the stack overflows.
 """
 
 from streamlet_kafka._avro.schema import Node, Schema

@@ -29,14 +29,12 @@ class Reader:
         self._renamed_fields = schema.renamed_fields if schema else {}
 
     def read(self, data: bytes, writer: Schema) -> Any:
-        from fastavro import schemaless_reader
-
         check_bounds(data, writer)
-        value = schemaless_reader(io.BytesIO(data), writer.parsed, self._parsed)
+        value = _decoded(data, writer, self._parsed)
         if writer.has_choices or self._needs_tags:
             # A second read: asked for names while it resolves a reader's schema, fastavro
             # fails where one schema defines a branch and the other only refers to it.
-            named = schemaless_reader(io.BytesIO(data), writer.parsed, return_named_type=True)
+            named = _decoded(data, writer, None, with_names=True)
             value, _ = self._marked(value, named, writer.root, self._info)
         return self.convert(value)
 
@@ -84,6 +82,19 @@ class Reader:
                 for renamed in self._renamed_fields.get(name, ()):
                     if renamed in value and renamed not in node.fields:
                         yield renamed, named[name], field
+
+
+def _decoded(data: bytes, writer: Schema, reader: Any, *, with_names: bool = False) -> Any:
+    from fastavro import schemaless_reader
+
+    try:
+        return schemaless_reader(
+            io.BytesIO(data), writer.parsed, reader, return_named_type=with_names
+        )
+    except RecursionError:
+        raise ValueError(
+            "the record nests deeper than fastavro reads: flatten it, or install 'fastavro<1.15'"
+        ) from None
 
 
 def _taken(union: Node, named: Any) -> tuple[Node, Any]:
