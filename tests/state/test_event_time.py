@@ -146,14 +146,16 @@ def test_a_record_from_a_fast_clock_makes_no_other_late(restart_after):
 def test_a_fast_clock_makes_no_backlog_late_and_moves_time_once_that_is_read(streamlet):
     now = time.time() // 10 * 10
     Log("in").append([now + 7200] + [now - 3600] * 3000)
-    running = start(streamlet, ".event_time(float)", "--http", "0")
+    # Slowly, or the backlog would be read before any watermark had come back from the coordinator.
+    steps = ".map(lambda at: time.sleep(0.0003) or at).event_time(float)"
+    running = start(streamlet, steps, "--http", "0")
     assert running.wait_until(Output("out").read) == [[now - 3600, 3000]]
     running.wait_until(lambda: positions(DIRECTORY) == {"a": 3001})
     running.signal(signal.SIGTERM).wait(0)
     split = newest_checkpoint(DIRECTORY)["steps"]["in"]["splits"]["a"]
     assert now <= split["watermark"] / 10**6 <= time.time() and not letters(DIRECTORY)
     status = json.loads(streamlet.run("status", DIRECTORY, "--json").stdout)
-    assert [step["counts"]["ahead"] for step in status["steps"][:2]] == [0, 1]
+    assert [step["counts"]["ahead"] for step in status["steps"][:3]] == [0, 0, 1]
     assert " ahead" in streamlet.run("status", DIRECTORY).stdout
 
 
