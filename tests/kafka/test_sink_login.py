@@ -64,7 +64,8 @@ def test_a_source_that_connects_again_waits_out_a_refusal(broker, relay, login, 
     ).sink(KafkaSink(copied, bootstrap_servers=broker.bootstrap_servers), id="out")
     job.run(checkpoints=tmp_path / "second")
 
-    login.refusals = 12  # They outlast the first question to the broker, which waits for 0.5 s.
+    # At 25 ms a try, they outlast the first question to the broker, which waits for 0.5 s.
+    login.refusals = 40
     job.run(checkpoints=tmp_path / "third")
     assert (login.refusals, values_in(broker, copied)) == (0, [1, 1])
 
