@@ -197,14 +197,17 @@ def test_sources_wait_for_a_new_table_across_a_restart_and_status_says_so(stream
 
 def test_time_stands_still_for_a_source_that_waits(streamlet):
     """With no split open it would else count as idle, and here follow the clock."""
-    Log("keys").append([1])
+    Log("keys").append(range(1000))
     Log("in").append([10, 11])
     streamlet.write("""
+        import time
         from streamlet import Job, Tumbling
         from tests.support.connectors import Log, Output
 
         job = Job("j")
-        job.source(Log("keys"), id="keys").table(key=int, type=int, id="t")
+        # The table must take longer to load than `idle_after`.
+        keys = job.source(Log("keys"), id="keys").map(lambda key: time.sleep(0.001) or key)
+        keys.table(key=int, type=int, id="t")
         times = job.source(
             Log("in", finite=False), id="in", event_time=int, follow_clock=True, idle_after=0.1
         )
