@@ -113,7 +113,7 @@ MUTATIONS = [
         _RULE,
         "[s.mean_lag_s for s in window]",
         "[0 for s in window]",
-        _LOAD + "test_a_backlog_that_comes_in_one_page_is_seen_to_shrink",
+        _MODEL + "test_a_split_that_waits_its_turn_is_no_load_before_the_trend_shows_it",
     ),
     Mutation(
         "outage-is-no-calm",

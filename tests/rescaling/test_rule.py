@@ -187,6 +187,16 @@ def test_lag_without_busy_workers_gets_none():
     assert advise(throttled, [], options, 8) is None
 
 
+@pytest.mark.parametrize(("mean_per_s", "gets_workers"), [(-0.5, False), (0.5, True)])
+def test_a_split_that_waits_its_turn_is_no_load_before_the_trend_shows_it(mean_per_s, gets_workers):
+    options = Options(parallelism=1, parallelism_range=(1, 8))
+    samples = [
+        Sample(t, t, 1, True, 100 + t, 0, False, 2, mean_lag_s=100 + mean_per_s * t)
+        for t in range(0, 35, 5)
+    ]
+    assert (advise(samples, [], options, 8) is not None) == gets_workers
+
+
 def test_splits_that_do_not_divide_evenly_are_no_hot_key():
     job = Model(lambda t: 3, workers=4, splits=5).run(5 * MINUTE)
     assert (job.path, job.lag_s) == ([5], 0)
