@@ -208,7 +208,8 @@ def test_a_worker_that_the_collector_closes_leaves_the_running_context_alone():
         yield 0
         closed.append(variable.set("touched"))
 
-    Harness(scoring(open)).__enter__()
+    manager = open()  # Kept, or the collector might close it before it closes the worker.
+    Harness(scoring(lambda: manager)).__enter__()
     gc.collect()
     assert closed
     assert variable.get() == "untouched"
