@@ -103,8 +103,10 @@ class Deployment:
         return run
 
     def stop(self):
-        run = self.abandon().signal(signal.SIGTERM)
-        return await_exit(run, "a job that was told to stop")
+        run = self.abandon()
+        # A Python that is still starting handles no signal. Once it has logged, it does.
+        run.wait_until(lambda: run.stderr, "the job's first log line", PATIENCE_S)
+        return await_exit(run.signal(signal.SIGTERM), "a job that was told to stop")
 
     def close(self):
         self._command.kill_all()
