@@ -1,5 +1,6 @@
 """Runs a keyed job, submit after submit, on real threads and a real directory."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from streamlet import Job
@@ -43,4 +44,6 @@ def rows_in(files):
 
 
 def stored_bytes(directory=DIRECTORY):
-    return sum(file.stat().st_size for file in Path(directory).rglob("*.state"))
+    while True:
+        with suppress(FileNotFoundError):  # A running job has cleaned a checkpoint up meanwhile.
+            return sum(file.stat().st_size for file in Path(directory).rglob("*.state"))

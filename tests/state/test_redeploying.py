@@ -146,11 +146,11 @@ def test_a_stop_fires_no_window_and_a_drain_fires_them_all(streamlet):
 
 def test_a_drain_that_comes_during_a_stop_says_that_it_fired_nothing(streamlet):
     held = """
-    import pathlib, time
+    import glob, pathlib, time
 
     def hold(value):
         pathlib.Path("holding").touch()
-        while not list(pathlib.Path(".streamlet").rglob("drain")):
+        while not glob.glob(".streamlet/**/drain", recursive=True):
             time.sleep(0.01)
 
     job.source(Log("held", finite=False), id="held").map(hold).discard()
