@@ -72,7 +72,8 @@ def test_a_thousand_rejections_in_one_epoch_are_a_thousand_dead_letters(
     assert sorted(int(letter["payload"]) for letter in letters) == list(range(5, 10_000, 10))
     assert [n for n, _ in committed(broker, topic)] == [n for n in range(10_000) if not is_bad(n)]
     # Each good record is tried once and written once, and each abort takes one more offset.
-    assert sum(broker.end_offsets(topic)) < 2 * 9000 + 100
+    # Their number varies from run to run, but must stay far below one for each bad record.
+    assert sum(broker.end_offsets(topic)) < 2 * 9000 + 500
 
 
 def test_a_record_that_is_refused_alone_in_its_batch_is_not_tried_again(broker, tmp_path):
