@@ -48,7 +48,8 @@ def test_a_topic_function_keeps_its_marker_on_a_topic_that_stays_empty(broker, t
 
 
 def is_bad(n):
-    return n % 10 == 5
+    """Even the smallest batch gets two. The search for a lone one takes aborts of its own."""
+    return n % 5 == 2
 
 
 REJECTIONS = {
@@ -66,14 +67,13 @@ def test_a_thousand_rejections_in_one_epoch_are_a_thousand_dead_letters(
     broker, streamlet, config, arguments
 ):
     topic = broker.create_topic(partitions=1, config=config)
-    job = copy_job(range(10_000), sink(broker, topic, **arguments))
+    job = copy_job(range(5000), sink(broker, topic, **arguments))
     job.run(checkpoints=streamlet.folder / "state", on_bad_record="dead-letter", **ONE_EPOCH)
     letters = streamlet.dead_letters("state")
-    assert sorted(int(letter["payload"]) for letter in letters) == list(range(5, 10_000, 10))
-    assert [n for n, _ in committed(broker, topic)] == [n for n in range(10_000) if not is_bad(n)]
+    assert sorted(int(letter["payload"]) for letter in letters) == list(range(2, 5000, 5))
+    assert [n for n, _ in committed(broker, topic)] == [n for n in range(5000) if not is_bad(n)]
     # Each good record is tried once and written once, and each abort takes one more offset.
-    # Their number varies from run to run, but must stay far below one for each bad record.
-    assert sum(broker.end_offsets(topic)) < 2 * 9000 + 500
+    assert sum(broker.end_offsets(topic)) < 2 * 4000 + 100
 
 
 def test_a_record_that_is_refused_alone_in_its_batch_is_not_tried_again(broker, tmp_path):

@@ -49,14 +49,15 @@ def test_of_two_records_with_one_key_and_value_the_rejected_one_is_reported(brok
     assert [len(message.headers()[0][1]) for message in broker.read(topic)] == [1, 2]
 
 
-def test_an_invalid_record_does_not_take_its_batch_with_it(broker, tmp_path):
+@pytest.mark.parametrize("bad", [[3, 6], [3]], ids=["named", "not named"])
+def test_an_invalid_record_does_not_take_its_batch_with_it(broker, tmp_path, bad):
     topic = broker.create_topic(partitions=1, config={"cleanup.policy": "compact"})
     handler = Handler()
-    to_topic = sink(broker, topic, key=lambda n: None if n in (3, 6) else n)
+    to_topic = sink(broker, topic, key=lambda n: None if n in bad else n)
     copy_job(range(9), to_topic, on_failure=handler).run(checkpoints=tmp_path)
-    assert (handler.records, handler.causes) == ([3, 6], {Cause.RECORD})
+    assert (handler.records, handler.causes) == (bad, {Cause.RECORD})
     assert "a compacted topic needs a key" in str(handler.failures[0].error)
-    assert sorted(values_in(broker, topic)) == [0, 1, 2, 4, 5, 7, 8]
+    assert sorted(values_in(broker, topic)) == [n for n in range(9) if n not in bad]
 
 
 def test_an_unknown_topic_is_the_fault_of_the_record_that_chose_it(broker, tmp_path):

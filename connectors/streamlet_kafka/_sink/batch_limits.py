@@ -42,7 +42,10 @@ class BatchLimits:
         return shared_bytes > 0
 
     def shared_an_invalid_batch(self, rejection: Rejection) -> bool:
-        """Whether INVALID_RECORD may be another's fault. Redpanda gives it to a whole batch."""
+        """Whether INVALID_RECORD may be another's fault.
+
+        A whole batch gets it from Redpanda, and from Kafka if just one of its records is invalid.
+        """
         invalid = rejection.error.code() == KafkaError.INVALID_RECORD
         return invalid and not rejection.singled_out and self._batch_messages() > 1
 
