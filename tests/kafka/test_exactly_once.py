@@ -80,7 +80,7 @@ def test_a_record_that_is_refused_alone_in_its_batch_is_not_tried_again(broker, 
     """That would shorten all batches, and each later bad record would then cost an abort."""
     config, arguments = REJECTIONS["no key"]
     topic = broker.create_topic(partitions=1, config=config)
-    job = copy_job([5], sink(broker, topic, **arguments))
+    job = copy_job([2], sink(broker, topic, **arguments))
     job.run(checkpoints=tmp_path, on_bad_record="drop", **ONE_EPOCH)
     assert broker.end_offsets(topic) == [1]
 
