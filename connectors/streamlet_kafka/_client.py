@@ -156,14 +156,15 @@ class Connection(Generic[ClientT]):
             raise TransientError(f"{self._cluster.connector}'s connection to Kafka was closed")
         return self._client
 
-    def close(self) -> None:
-        """Let go of the client. A producer or an admin client ends with its last reference.
+    def close(self, *, wait: bool = True) -> None:
+        """Let go of the client, which ends with its last reference.
 
         Dropping the connection is not enough, as tracebacks hold it: confluent-kafka keeps for
-        ever the exception that was being handled when it raised another.
+        ever the exception that was being handled when it raised another. With `wait`, a consumer
+        first finishes its commits, however long they take.
         """
         client, self._client = self._client, None
-        if isinstance(client, Consumer):
+        if wait and isinstance(client, Consumer):
             client.close()
 
     @property

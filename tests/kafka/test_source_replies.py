@@ -11,6 +11,7 @@ from streamlet import JobFailed
 from streamlet.connector import ConnectorError, Split
 from streamlet_kafka._sandbox import Request
 from tests.kafka.reading import Retrying, list_splits, mocked, opened, read_until, run
+from tests.kafka.sink_support import kafka_clients
 from tests.support.waiting import wait_until
 
 __all__ = ["mocked", "run"]
@@ -183,6 +184,21 @@ def test_a_coordinator_that_hangs_does_not_hold_up_the_stop(mocked):
 
     assert not stopping.is_alive()
     assert "offsets were not reported" in errors[0]
+
+
+def test_a_report_that_is_given_up_leaves_no_client(mocked):
+    """The error is still held, as the runtime's is until the collector finds it."""
+    source = mocked.source(mocked.create(), start_at="latest")
+    positions = {split.id: split.start for split in list_splits(source)}
+    before = kafka_clients()
+    source.checkpointed(positions)
+    mocked.server.set_delay(3600)
+
+    with pytest.raises(ConnectorError) as raised:
+        source.checkpointed(positions)
+
+    wait_until(lambda: kafka_clients() <= before, "the client to end", timeout_s=10)
+    assert "(TIMED_OUT)" in str(raised.value)
 
 
 def test_one_listing_that_lacks_a_partition_is_no_gap(mocked):

@@ -104,6 +104,14 @@ MUTATIONS = [
         f"{REPLIES}::test_a_coordinator_that_hangs_does_not_hold_up_the_stop",
     ),
     Mutation(
+        "kafka-report-keeps-client",
+        "A report that is given up lets go of its client",
+        f"{SOURCE}/group.py",
+        "connection.close(wait=False)",
+        "pass",
+        f"{REPLIES}::test_a_report_that_is_given_up_leaves_no_client",
+    ),
+    Mutation(
         "kafka-keeps-to-old-leader",
         "The consumer is replaced when a partition gets a new leader",
         f"{SOURCE}/fetcher.py",

@@ -60,9 +60,13 @@ class Group:
         with self._busy:
             own = {**_SETTINGS, "group.id": name, "on_commit": self._outcome}
             connection = self._connection or Connection(self._cluster, Consumer, fixed=own)
-            error = self._commit(connection.client, offsets)
-            # `close` would wait for a commit that hangs, but dropping the client does not.
-            self._connection = connection if self._outcome.is_known else None
+            self._connection = connection
+            try:
+                error = self._commit(connection, offsets)
+            finally:
+                if not self._outcome.is_known:
+                    self._connection = None
+                    connection.close(wait=False)
         if error:
             fix = _FIXES.get(error.code(), "the next checkpoint tries again")
             raise ConnectorError(
@@ -70,20 +74,22 @@ class Group:
                 f"{connection.describe(error)}; {fix}"
             )
 
-    def _commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> KafkaError | None:
+    def _commit(
+        self, connection: Connection[Consumer], offsets: list[TopicPartition]
+    ) -> KafkaError | None:
         """A synchronous commit has no timeout, and a job's stop waits for this one."""
         self._outcome.is_known = False
         try:
-            consumer.commit(offsets=offsets, asynchronous=True)
+            connection.client.commit(offsets=offsets, asynchronous=True)
         except KafkaException as failure:
             self._outcome(failure.args[0], [])
         deadline = time.monotonic() + COMMIT_TIMEOUT_S
         while not self._outcome.is_known and time.monotonic() < deadline:
-            consumer.consume(1000, 0.01)
+            connection.client.consume(1000, 0.01)
         return self._outcome.error if self._outcome.is_known else KafkaError(KafkaError._TIMED_OUT)
 
     def close(self) -> None:
         with self._busy:
             if self._connection:
-                self._connection.client.close()
+                self._connection.close()
             self._connection = None
