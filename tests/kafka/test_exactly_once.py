@@ -48,7 +48,7 @@ def test_a_topic_function_keeps_its_marker_on_a_topic_that_stays_empty(broker, t
 
 
 def is_bad(n):
-    """Even the smallest batch gets two. The search for a lone one takes aborts of its own."""
+    """One in five, so that a batch seldom has just one bad record, which takes aborts to find."""
     return n % 5 == 2
 
 

@@ -187,7 +187,7 @@ def test_a_coordinator_that_hangs_does_not_hold_up_the_stop(mocked):
 
 
 def test_a_report_that_is_given_up_leaves_no_client(mocked):
-    """The error is still held, as the runtime's is until the collector finds it."""
+    """`raised` keeps the traceback alive, as the runtime does until a garbage collection."""
     source = mocked.source(mocked.create(), start_at="latest")
     positions = {split.id: split.start for split in list_splits(source)}
     before = kafka_clients()

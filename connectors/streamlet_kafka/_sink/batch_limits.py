@@ -44,7 +44,7 @@ class BatchLimits:
     def shared_an_invalid_batch(self, rejection: Rejection) -> bool:
         """Whether INVALID_RECORD may be another's fault.
 
-        A whole batch gets it from Redpanda, and from Kafka if just one of its records is invalid.
+        It is reported for a whole batch on Redpanda, and on Kafka if just one record is invalid.
         """
         invalid = rejection.error.code() == KafkaError.INVALID_RECORD
         return invalid and not rejection.singled_out and self._batch_messages() > 1
