@@ -1,11 +1,12 @@
 """KafkaSource when Kafka's replies are untrue, or do not come, on the mock cluster."""
 
+import gc
 import threading
 import time
 
 import msgspec
 import pytest
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError, Producer, Uuid
 
 from streamlet import JobFailed
 from streamlet.connector import ConnectorError, Split
@@ -199,6 +200,23 @@ def test_a_report_that_is_given_up_leaves_no_client(mocked):
 
     wait_until(lambda: kafka_clients() <= before, "the client to end", timeout_s=10)
     assert "(TIMED_OUT)" in str(raised.value)
+
+
+def test_confirming_the_topic_of_each_record_leaks_no_topic_id(mocked):
+    def topic_ids():
+        gc.collect()
+        return sum(type(each) is Uuid for each in gc.get_objects())
+
+    topic = mocked.create()
+    source = mocked.source(topic, stop_at=None, config={"fetch.wait.max.ms": 5})
+    before = topic_ids()
+
+    with opened(source, list_splits(source)) as [reader]:
+        for number in range(30):
+            mocked.write(topic, [number])
+            read_until(reader, lambda chunk: chunk.payloads)
+
+    assert topic_ids() - before <= 1  # The last answer may have come too late to be read.
 
 
 def test_one_listing_that_lacks_a_partition_is_no_gap(mocked):

@@ -112,6 +112,14 @@ MUTATIONS = [
         f"{REPLIES}::test_a_report_that_is_given_up_leaves_no_client",
     ),
     Mutation(
+        "kafka-leaks-topic-ids",
+        "The topic id that confluent-kafka leaks with each answer is released",
+        f"{SOURCE}/topics.py",
+        "    _release_leaked_id(description)\n",
+        "",
+        f"{REPLIES}::test_confirming_the_topic_of_each_record_leaks_no_topic_id",
+    ),
+    Mutation(
         "kafka-keeps-to-old-leader",
         "The consumer is replaced when a partition gets a new leader",
         f"{SOURCE}/fetcher.py",

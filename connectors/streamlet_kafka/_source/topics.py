@@ -1,5 +1,7 @@
 """Asks the cluster which partitions there are, who leads them, and which offsets they hold."""
 
+import ctypes
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -42,8 +44,18 @@ def denied(topic: str) -> ConnectorError:
 
 
 def id_of(description: Any) -> str:
+    _release_leaked_id(description)
     topic_id = description.topic_id
     return str(topic_id) if topic_id and topic_id.get_most_significant_bits() else ""
+
+
+def _release_leaked_id(description: Any) -> None:
+    """confluent-kafka 2.16 leaks each description's id, and we ask up to 200 times a second.
+
+    The description holds one reference and `getrefcount` another, so a third is the leaked one.
+    """
+    if sys.getrefcount(description.topic_id) == 3:
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(description.topic_id))
 
 
 class MetadataClient:
@@ -66,7 +78,8 @@ class MetadataClient:
         found: dict[Partition, str] = {}
         for topic, description in self._wait(admin, ask_topics(admin, topics, TIMEOUT_S)).items():
             self.found(topic)
-            found |= {Partition(topic, it.id): id_of(description) for it in description.partitions}
+            topic_id = id_of(description)
+            found |= {Partition(topic, it.id): topic_id for it in description.partitions}
         return dict(sorted(found.items()))
 
     def offsets(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, Offset]:
