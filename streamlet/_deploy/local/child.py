@@ -14,7 +14,7 @@ from streamlet._dataflow.messages import COORDINATOR, Envelope
 from streamlet._deploy.interpreter import tuned_interpreter
 from streamlet._deploy.links import Outbox, messages_from, pump
 from streamlet._deploy.local.signals import STOP_SIGNALS, ignore
-from streamlet._deploy.local.sockets import read_from, write_to
+from streamlet._deploy.local.sockets import reader_of, write_to
 from streamlet._deploy.local.stack_dumps import dumping_stacks
 from streamlet._deploy.watchdog import WatchedWorker
 from streamlet._deploy.worker_spec import WorkerSpec
@@ -31,7 +31,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     coordinator = socket.socket(fileno=int(sys.argv[1]))
-    received = messages_from(partial(read_from, coordinator))
+    received = messages_from(reader_of(coordinator))
     try:
         sys.path[:], peers, dumps = next(received)
         spec: WorkerSpec = next(received)
@@ -46,7 +46,7 @@ def main() -> None:
     if worker := spec.load(outboxes):
         in_background(_forward, received, worker, True)
         for peer in peers:
-            in_background(_forward, messages_from(partial(read_from, ends[peer])), worker, False)
+            in_background(_forward, messages_from(reader_of(ends[peer])), worker, False)
         with dumping_stacks(dumps):
             worker.run()
     sys.stdout.flush()

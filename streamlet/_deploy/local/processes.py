@@ -15,7 +15,7 @@ from streamlet._api.stores import Store
 from streamlet._dataflow.messages import Assignment, Envelope, Failed, Stuck
 from streamlet._deploy.loader import JobReference
 from streamlet._deploy.local.sentinel import StackDumps
-from streamlet._deploy.local.sockets import read_from, socket_pair, write_to
+from streamlet._deploy.local.sockets import reader_of, socket_pair, write_to
 from streamlet._deploy.remote_worker import RemoteCluster, RemoteWorker
 from streamlet._deploy.worker_spec import WorkerSpec
 from streamlet._scheduler.real import in_background
@@ -98,7 +98,7 @@ class ProcessCluster(RemoteCluster):
                 reader.join()
 
         reader = in_background(read_stacks)
-        worker.listen(partial(read_from, ours), partial(write_to, ours), explain)
+        worker.listen(reader_of(ours), partial(write_to, ours), explain)
         self._workers.append(worker)
         self._cleanup.callback(kill)
         worker.outbox.send(WorkerSpec(self._job, worker.assignment, self._store))

@@ -1,7 +1,10 @@
 """Carries a link's bytes over a socket pair."""
 
+import mmap
 import socket
 from contextlib import suppress
+
+from streamlet._deploy.links import Read
 
 READ_BYTES = 2**18
 
@@ -18,8 +21,15 @@ def write_to(end: socket.socket, data: bytes) -> None:
         end.sendall(data)
 
 
-def read_from(end: socket.socket) -> bytes:
+def reader_of(end: socket.socket) -> Read:
     """A worker may exit at any time, even with code 0, so the end of the stream is an error."""
-    if data := end.recv(READ_BYTES):
-        return data
-    raise ConnectionError("the other process has closed its connection")
+    # `recv` would allocate this much for each message and then shrink it, which fragments the heap.
+    # A map takes memory only for the part that is used.
+    buffer = mmap.mmap(-1, READ_BYTES, flags=mmap.MAP_PRIVATE)
+
+    def read() -> bytes:
+        if size_bytes := end.recv_into(buffer):
+            return buffer[:size_bytes]
+        raise ConnectionError("the other process has closed its connection")
+
+    return read
