@@ -53,7 +53,8 @@ class Deployment:
         self._guarantee, self._checkpoints, self._chance = guarantee, checkpoints, chance
         self._lake = lake
         self._command = Streamlet(folder)
-        self._env = {**endpoints, "TMPDIR": str(self.scratch)}
+        # As threads come and go, each of glibc's arenas grows to its own peak, like a slow leak.
+        self._env = {**endpoints, "TMPDIR": str(self.scratch), "MALLOC_ARENA_MAX": "1"}
 
     def submit(self):
         self.submits += 1
