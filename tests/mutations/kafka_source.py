@@ -114,9 +114,9 @@ MUTATIONS = [
     Mutation(
         "kafka-leaks-topic-ids",
         "The topic id that confluent-kafka leaks with each answer is released",
-        f"{SOURCE}/topics.py",
-        "    _release_leaked_id(description)\n",
-        "",
+        f"{SOURCE}/topic_ids.py",
+        "ctypes.pythonapi.Py_DecRef(ctypes.py_object(description.topic_id))",
+        "pass",
         f"{REPLIES}::test_confirming_the_topic_of_each_record_leaks_no_topic_id",
     ),
     Mutation(

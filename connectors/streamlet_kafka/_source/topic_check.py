@@ -14,14 +14,8 @@ from streamlet_kafka._source.gaps import replacement
 from streamlet_kafka._source.inbox import PartitionInbox
 from streamlet_kafka._source.leader_check import SILENT_S
 from streamlet_kafka._source.positions import Partition
-from streamlet_kafka._source.topics import (
-    TIMEOUT_S,
-    Admin,
-    MetadataClient,
-    ask_topics,
-    error_of,
-    id_of,
-)
+from streamlet_kafka._source.topic_ids import take_id
+from streamlet_kafka._source.topics import TIMEOUT_S, Admin, MetadataClient, ask_topics, error_of
 
 ASK_EVERY_S = 1.0
 PROMPT_ANSWER_S = 0.01
@@ -116,7 +110,7 @@ class TopicCheck:
             self._failing_since.pop(topic, None)
             description = future.result()
             self.leaders |= {Partition(topic, it.id): it.leader for it in description.partitions}
-            self._note_id(topic, id_of(description), inboxes)
+            self._note_id(topic, take_id(description), inboxes)
         if described:
             admin.clear_error()
         self.is_stale |= len(described) < len(asked)

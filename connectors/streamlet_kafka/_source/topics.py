@@ -1,7 +1,5 @@
 """Asks the cluster which partitions there are, who leads them, and which offsets they hold."""
 
-import ctypes
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -23,6 +21,7 @@ from streamlet.connector import ConnectorError
 from streamlet_kafka._client import ClusterConfig, Connection
 from streamlet_kafka._doubt import Doubt
 from streamlet_kafka._source.positions import Partition
+from streamlet_kafka._source.topic_ids import take_id
 
 K = TypeVar("K", str, Partition)
 Admin = Connection[AdminClient]
@@ -41,21 +40,6 @@ def denied(topic: str) -> ConnectorError:
         f'this Kafka user may not read topic "{topic}": give it an ACL that allows Read there '
         "(with MSK's IAM, ReadData and DescribeTopic)"
     )
-
-
-def id_of(description: Any) -> str:
-    _release_leaked_id(description)
-    topic_id = description.topic_id
-    return str(topic_id) if topic_id and topic_id.get_most_significant_bits() else ""
-
-
-def _release_leaked_id(description: Any) -> None:
-    """confluent-kafka 2.16 leaks each description's id, and we ask up to 200 times a second.
-
-    The description holds one reference and `getrefcount` another, so a third is the leaked one.
-    """
-    if sys.getrefcount(description.topic_id) == 3:
-        ctypes.pythonapi.Py_DecRef(ctypes.py_object(description.topic_id))
 
 
 class MetadataClient:
@@ -78,7 +62,7 @@ class MetadataClient:
         found: dict[Partition, str] = {}
         for topic, description in self._wait(admin, ask_topics(admin, topics, TIMEOUT_S)).items():
             self.found(topic)
-            topic_id = id_of(description)
+            topic_id = take_id(description)
             found |= {Partition(topic, it.id): topic_id for it in description.partitions}
         return dict(sorted(found.items()))
 

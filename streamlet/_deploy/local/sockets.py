@@ -24,7 +24,7 @@ def write_to(end: socket.socket, data: bytes) -> None:
 def reader_of(end: socket.socket) -> Read:
     """A worker may exit at any time, even with code 0, so the end of the stream is an error."""
     # `recv` would allocate this much for each message and then shrink it, which fragments the heap.
-    # A map takes memory only for the part that is used.
+    # An anonymous mmap takes memory only for the pages that have been written.
     buffer = mmap.mmap(-1, READ_BYTES, flags=mmap.MAP_PRIVATE)
 
     def read() -> bytes:
