@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import boto3
 import pytest
@@ -73,7 +74,7 @@ def _serving(command, port, log):
 
 def moto_server(folder):
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    command = [sys.executable, "-P", Path(__file__).with_name("serial_moto.py"), port]
     return _serving(command, port, folder / "moto.log")
 
 
