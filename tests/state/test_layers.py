@@ -116,9 +116,10 @@ def test_checkpoints_wait_for_a_merge_that_is_far_behind(streamlet):
     store = FaultyStore(DIRECTORY, before=lambda name: "merged" in name and go_on.wait(60))
     with Running(streamlet, store) as job:
         job.feed(range(100))
-        for key in range(47):
+        fitting = 48 - len(layers())  # A checkpoint may have cut the first hundred in two.
+        for key in range(fitting):
             job.feed([key])
-        for key in range(47, 60):
+        for key in range(fitting, 60):
             job.log.append([key])
             wait_until(lambda: len(job.sink.delivered) > 100 + key)  # noqa: B023
         held_at = len(layers())
